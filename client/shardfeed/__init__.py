@@ -1,0 +1,1 @@
+"""Shardfeed serves the datasets that you already have to your training jobs."""

@@ -1,0 +1,140 @@
+from google.protobuf import empty_pb2 as _empty_pb2
+from shardfeed.v1 import catalog_pb2 as _catalog_pb2
+from shardfeed.v1 import dataset_pb2 as _dataset_pb2
+from shardfeed.v1 import view_pb2 as _view_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class RegisterRequest(_message.Message):
+    __slots__ = ("origin", "name")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    origin: _dataset_pb2.Origin
+    name: str
+    def __init__(self, origin: _Optional[_Union[_dataset_pb2.Origin, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+
+class RegisterReply(_message.Message):
+    __slots__ = ("progress", "dataset")
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    progress: _dataset_pb2.Progress
+    dataset: _dataset_pb2.Dataset
+    def __init__(self, progress: _Optional[_Union[_dataset_pb2.Progress, _Mapping]] = ..., dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ...) -> None: ...
+
+class DatasetRef(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class LookupRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class SaveViewRequest(_message.Message):
+    __slots__ = ("name", "view")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    view: _view_pb2.View
+    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ...) -> None: ...
+
+class ArrayRefs(_message.Message):
+    __slots__ = ("digests",)
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    digests: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, digests: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ArrayChunk(_message.Message):
+    __slots__ = ("digest", "data")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    data: bytes
+    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class RoutesRequest(_message.Message):
+    __slots__ = ("dataset", "rank")
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    rank: int
+    def __init__(self, dataset: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
+
+class Routes(_message.Message):
+    __slots__ = ("workers", "shards")
+    class Worker(_message.Message):
+        __slots__ = ("id", "address")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        address: str
+        def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+    class Route(_message.Message):
+        __slots__ = ("workers",)
+        WORKERS_FIELD_NUMBER: _ClassVar[int]
+        workers: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, workers: _Optional[_Iterable[int]] = ...) -> None: ...
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    workers: _containers.RepeatedCompositeFieldContainer[Routes.Worker]
+    shards: _containers.RepeatedCompositeFieldContainer[Routes.Route]
+    def __init__(self, workers: _Optional[_Iterable[_Union[Routes.Worker, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[Routes.Route, _Mapping]]] = ...) -> None: ...
+
+class WorkerStats(_message.Message):
+    __slots__ = ("samples", "bytes", "read_seconds", "decode_seconds", "cache_hits", "cache_misses", "bad_samples")
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    READ_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DECODE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_HITS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_MISSES_FIELD_NUMBER: _ClassVar[int]
+    BAD_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    samples: int
+    bytes: int
+    read_seconds: float
+    decode_seconds: float
+    cache_hits: int
+    cache_misses: int
+    bad_samples: int
+    def __init__(self, samples: _Optional[int] = ..., bytes: _Optional[int] = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., cache_hits: _Optional[int] = ..., cache_misses: _Optional[int] = ..., bad_samples: _Optional[int] = ...) -> None: ...
+
+class HeartbeatRequest(_message.Message):
+    __slots__ = ("id", "address", "roots", "storage", "holdings", "stats", "leaving", "restored", "instance")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ROOTS_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_FIELD_NUMBER: _ClassVar[int]
+    HOLDINGS_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    address: str
+    roots: _containers.RepeatedScalarFieldContainer[str]
+    storage: str
+    holdings: _containers.RepeatedCompositeFieldContainer[_catalog_pb2.Holding]
+    stats: WorkerStats
+    leaving: bool
+    restored: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Dataset]
+    instance: str
+    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., holdings: _Optional[_Iterable[_Union[_catalog_pb2.Holding, _Mapping]]] = ..., stats: _Optional[_Union[WorkerStats, _Mapping]] = ..., leaving: bool = ..., restored: _Optional[_Iterable[_Union[_dataset_pb2.Dataset, _Mapping]]] = ..., instance: _Optional[str] = ...) -> None: ...
+
+class HeartbeatReply(_message.Message):
+    __slots__ = ("prepare", "peers", "deleted", "unknown")
+    PREPARE_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    prepare: _containers.RepeatedScalarFieldContainer[str]
+    peers: _containers.RepeatedScalarFieldContainer[str]
+    deleted: _containers.RepeatedScalarFieldContainer[str]
+    unknown: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, prepare: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[str]] = ..., deleted: _Optional[_Iterable[str]] = ..., unknown: _Optional[_Iterable[str]] = ...) -> None: ...

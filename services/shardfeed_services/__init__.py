@@ -1,0 +1,1 @@
+"""The coordinator, the worker and the commands that run them."""

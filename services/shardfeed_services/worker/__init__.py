@@ -1,0 +1,1 @@
+"""Scans files into indexes, then reads, decodes and pads their rows."""
