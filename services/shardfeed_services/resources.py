@@ -1,0 +1,46 @@
+"""The CPUs and memory that this process may really use, which in a container are fewer than the machine has."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def cpu_count(root: Path = Path("/")) -> int:
+    """The least of the affinity mask and the cgroups' quotas. `root` holds `proc` and `sys`."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _cgroups(root, "cpu"):
+        match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The least, in bytes, of the machine's memory and the cgroups' limits. `root` holds `proc` and `sys`."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _cgroups(root, "memory"):
+        limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folders, version 1 or 2, with their ancestors: a limit on any of them binds."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (group, *group.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """The numbers in those of the files that exist. "max" and -1, which mean no limit, are left out."""
+    words = []
+    for file in files:
+        with suppress(OSError):
+            words += file.read_text().split()
+    return [int(word) for word in words if word.isdigit()]
