@@ -1,9 +1,77 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class View(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("dataset", "slice", "selection", "split", "zip", "mix")
+    class Slice(_message.Message):
+        __slots__ = ("parent", "start", "step", "count")
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        START_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        parent: View
+        start: int
+        step: int
+        count: int
+        def __init__(self, parent: _Optional[_Union[View, _Mapping]] = ..., start: _Optional[int] = ..., step: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+    class Selection(_message.Message):
+        __slots__ = ("parent", "positions", "salt")
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        POSITIONS_FIELD_NUMBER: _ClassVar[int]
+        SALT_FIELD_NUMBER: _ClassVar[int]
+        parent: View
+        positions: str
+        salt: int
+        def __init__(self, parent: _Optional[_Union[View, _Mapping]] = ..., positions: _Optional[str] = ..., salt: _Optional[int] = ...) -> None: ...
+    class Split(_message.Message):
+        __slots__ = ("parent", "key", "start", "count")
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        START_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        parent: View
+        key: int
+        start: int
+        count: int
+        def __init__(self, parent: _Optional[_Union[View, _Mapping]] = ..., key: _Optional[int] = ..., start: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+    class Zip(_message.Message):
+        __slots__ = ("members",)
+        class Member(_message.Message):
+            __slots__ = ("name", "view")
+            NAME_FIELD_NUMBER: _ClassVar[int]
+            VIEW_FIELD_NUMBER: _ClassVar[int]
+            name: str
+            view: View
+            def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[View, _Mapping]] = ...) -> None: ...
+        MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        members: _containers.RepeatedCompositeFieldContainer[View.Zip.Member]
+        def __init__(self, members: _Optional[_Iterable[_Union[View.Zip.Member, _Mapping]]] = ...) -> None: ...
+    class Mix(_message.Message):
+        __slots__ = ("members",)
+        class Member(_message.Message):
+            __slots__ = ("view", "count")
+            VIEW_FIELD_NUMBER: _ClassVar[int]
+            COUNT_FIELD_NUMBER: _ClassVar[int]
+            view: View
+            count: int
+            def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+        MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        members: _containers.RepeatedCompositeFieldContainer[View.Mix.Member]
+        def __init__(self, members: _Optional[_Iterable[_Union[View.Mix.Member, _Mapping]]] = ...) -> None: ...
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    ZIP_FIELD_NUMBER: _ClassVar[int]
+    MIX_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    slice: View.Slice
+    selection: View.Selection
+    split: View.Split
+    zip: View.Zip
+    mix: View.Mix
+    def __init__(self, dataset: _Optional[str] = ..., slice: _Optional[_Union[View.Slice, _Mapping]] = ..., selection: _Optional[_Union[View.Selection, _Mapping]] = ..., split: _Optional[_Union[View.Split, _Mapping]] = ..., zip: _Optional[_Union[View.Zip, _Mapping]] = ..., mix: _Optional[_Union[View.Mix, _Mapping]] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""Views: pure maps from positions to the samples of datasets."""

@@ -1,0 +1,263 @@
+"""Pickle and msgpack, read as plain data: None, numbers, text, bytes, lists, tuples, dicts and numeric arrays.
+
+`pickle.Unpickler` is not used, even with its globals restricted: a damaged pickle can make it allocate gigabytes,
+and NumPy's `__setstate__` trusts what it is given. The interpreter here imports nothing and calls nothing that a
+pickle names. Its memory is bounded by the pickle's size, but containers may be shared or cyclic, so a caller that
+walks a result must bound its own work.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.errors import DataError
+
+# Smaller byte strings are copied even when `in_place` is asked for: they may be dict keys.
+_IN_PLACE_BYTES = 64
+_MALFORMED = (ValueError, TypeError, LookupError, OverflowError, AttributeError, struct.error)
+_NUMERIC = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+
+
+class NotPlainError(DataError):
+    """The value may be sound, but reading it would take running code."""
+
+
+def unpickle(data: bytes | memoryview, *, in_place: bool = False) -> Any:
+    """The value of a binary pickle (protocols 1 to 5). DataError if it is damaged or is not plain.
+
+    With `in_place`, long byte strings come as memoryviews of `data` and are never read. Arrays always share memory
+    with `data` where they can.
+    """
+    try:
+        return _Machine(memoryview(data), in_place).run()
+    except _MALFORMED as error:
+        raise DataError(f"the pickle is damaged ({type(error).__name__}: {error})") from None
+
+
+def unpack_msgpack(data: bytes | memoryview) -> Any:
+    """The value of a msgpack message, with msgpack-numpy's arrays. DataError if it is damaged or is not plain."""
+    try:
+        try:
+            return _unpack(data, raw=False)
+        except UnicodeDecodeError:  # writers before msgpack 1.0 stored bytes as strings
+            return _unpack(data, raw=True)
+    except (*_MALFORMED, msgpack.UnpackException) as error:
+        raise DataError(f"the msgpack value is damaged ({type(error).__name__}: {error})") from None
+
+
+def _unpack(data: bytes | memoryview, raw: bool) -> Any:
+    # The library allocates a list from its stated length, at each level of nesting. Skipping allocates nothing, and
+    # proves that the items are really there.
+    checker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    checker.feed(data)
+    checker.skip()
+    return msgpack.unpackb(data, raw=raw, strict_map_key=False, object_hook=_msgpack_array, ext_hook=_extension)
+
+
+def _extension(code: int, data: bytes) -> None:
+    raise NotPlainError(f"the msgpack value has extension type {code}, which is not plain data")
+
+
+def _msgpack_array(value: dict[Any, Any]) -> Any:
+    parts = {_text(key): item for key, item in value.items()} if b"nd" in value or "nd" in value else {}
+    if not {"nd", "type", "data"} <= parts.keys():
+        return value
+    data = parts["data"].encode() if isinstance(parts["data"], str) else parts["data"]
+    array = np.frombuffer(data, _dtype(parts["type"]))
+    return array.reshape(parts["shape"]) if parts["nd"] else array[0]
+
+
+def _text(value: Any) -> Any:
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+def _dtype(code: Any) -> np.dtype[Any]:
+    code = _text(code)
+    if not isinstance(code, str) or not _NUMERIC.fullmatch(code):
+        raise NotPlainError("it holds an array whose items are not plain numbers")
+    return np.dtype(code)
+
+
+@dataclass
+class _Unbuilt:
+    """A dtype or an array that waits for its state, and the memo slot that must then hold the result."""
+
+    build: Callable[[Any], Any]
+    slot: int | None = None
+
+
+def _array(data: Any, dtype: Any, shape: Any, order: Any = "C") -> Array:
+    if not isinstance(dtype, np.dtype):
+        raise TypeError("an array has no dtype")
+    return np.frombuffer(data, dtype).reshape(shape, order=_text(order))
+
+
+def _array_from_state(state: Any) -> Array:
+    _, shape, dtype, fortran, data = state
+    return _array(data, dtype, shape, "F" if fortran else "C")
+
+
+def _new_dtype(code: Any, *_: Any) -> _Unbuilt:
+    dtype = _dtype(code)
+    return _Unbuilt(lambda state: dtype.newbyteorder(_text(state[1])))
+
+
+def _bytes(value: Any = b"", encoding: Any = "latin1") -> bytes | memoryview:
+    if isinstance(value, str) and encoding in ("latin1", "latin-1"):
+        return value.encode("latin-1")
+    if not isinstance(value, bytes | memoryview):
+        raise TypeError("bytes are made from something other than text or bytes")
+    return value
+
+
+# Our own stand-ins for the globals that plain data needs.
+_GLOBALS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": _bytes,
+    "builtins.bytes": _bytes,
+    "builtins.bytearray": _bytes,
+    "collections.OrderedDict": lambda: {},  # noqa: PIE807 (`dict` would accept arguments)
+    "numpy.dtype": _new_dtype,
+    "numpy.ndarray": lambda: None,
+    "numpy.core.multiarray._reconstruct": lambda *_: _Unbuilt(_array_from_state),
+    "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, ())[()],
+    "numpy.core.numeric._frombuffer": _array,
+}
+
+# Opcode -> the struct of its fixed-size argument.
+_ARGUMENTS = {
+    opcode: struct.Struct(layout)
+    for layout, opcodes in {
+        "<B": b"\x80KCU\x8c\x8aqh",
+        "<H": b"M",
+        "<i": b"J",
+        "<I": b"BTX\x8brj",
+        "<Q": b"\x8d\x8e\x96\x95",
+        ">d": b"G",
+    }.items()
+    for opcode in opcodes
+}
+_CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False, ord(")"): ()}
+
+
+class _Machine:
+    """Pickle's stack machine, less everything that makes objects. `pickletools` documents the opcodes."""
+
+    def __init__(self, data: memoryview, in_place: bool) -> None:
+        self.data, self.in_place, self.at = data, in_place, 0
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: dict[int, Any] = {}
+        self.encoded = 0
+
+    def run(self) -> Any:
+        data, stack, memo = self.data, self.stack, self.memo
+        argument: Any = None
+        while True:
+            opcode = data[self.at]
+            self.at += 1
+            if layout := _ARGUMENTS.get(opcode):
+                (argument,) = layout.unpack_from(data, self.at)
+                self.at += layout.size
+            if opcode in b"\x94qr":  # MEMOIZE, BINPUT
+                slot = len(memo) if opcode == 0x94 else argument
+                memo[slot] = stack[-1]
+                if isinstance(stack[-1], _Unbuilt):
+                    stack[-1].slot = slot
+            elif opcode in b"KMJG":  # BININT, BINFLOAT
+                stack.append(argument)
+            elif opcode in b"\x80\x95":  # PROTO, FRAME
+                pass
+            elif opcode in b"\x8cX\x8d":  # BINUNICODE
+                stack.append(str(self.take(argument), "utf-8"))
+            elif opcode in b"CB\x8e\x96UT":  # BINBYTES, BYTEARRAY8, and Python 2's BINSTRING
+                piece = self.take(argument)
+                stack.append(piece if self.in_place and argument >= _IN_PLACE_BYTES else bytes(piece))
+            elif opcode == 0x2E:  # STOP
+                if self.at != len(data) or len(stack) != 1:
+                    raise ValueError("it does not end with one value")
+                return stack[0]
+            else:
+                self.step(opcode, argument)
+
+    def step(self, opcode: int, argument: Any) -> None:
+        stack = self.stack
+        if opcode in b"\x85\x86\x87t":  # TUPLE
+            stack.append(tuple(self.pop(None if opcode == ord("t") else opcode - 0x84)))
+        elif opcode == ord("("):  # MARK
+            self.marks.append(len(stack))
+        elif opcode in b"hj":  # BINGET
+            stack.append(self.memo[argument])
+        elif opcode in _CONSTANTS:
+            stack.append(_CONSTANTS[opcode])
+        elif opcode in b"]}":  # EMPTY_LIST, EMPTY_DICT
+            stack.append([] if opcode == ord("]") else {})
+        elif opcode in b"ae":  # APPEND
+            items = self.pop(1 if opcode == ord("a") else None)
+            list.extend(stack[-1], items)
+        elif opcode in b"su":  # SETITEM
+            items = self.pop(2 if opcode == ord("s") else None)
+            dict.update(stack[-1], zip(map(_key, items[::2]), items[1::2], strict=True))
+        elif opcode in b"\x8a\x8b":  # LONG
+            stack.append(int.from_bytes(self.take(argument), "little", signed=True))
+        elif opcode in b"c\x93":  # GLOBAL, STACK_GLOBAL
+            stack.append(_stand_in(*((self.line(), self.line()) if opcode == ord("c") else self.pop(2))))
+        elif opcode == ord("R"):  # REDUCE
+            stack.append(self.call(*self.pop(2)))
+        elif opcode == ord("b"):  # BUILD
+            unbuilt, state = self.pop(2)
+            stack.append(unbuilt.build(state))
+            if unbuilt.slot is not None:
+                self.memo[unbuilt.slot] = stack[-1]
+        elif opcode != 0x98:  # READONLY_BUFFER changes nothing here
+            raise NotPlainError(f"the pickle has opcode {opcode:#04x}, which plain data does not need")
+
+    def call(self, function: Any, arguments: Any) -> Any:
+        """Only stand-ins are callable: nothing else that the machine makes is."""
+        if function is _bytes and arguments and isinstance(arguments[0], str):
+            self.encoded += len(arguments[0])
+            if self.encoded > len(self.data):
+                raise NotPlainError("the pickle expands past its own size")
+        return function(*arguments)
+
+    def take(self, size: int) -> memoryview:
+        if size > len(self.data) - self.at:
+            raise ValueError(f"it claims {size} bytes where {len(self.data) - self.at} are left")
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def line(self) -> str:
+        return str(self.take(bytes(self.data[self.at : self.at + 256]).index(b"\n") + 1)[:-1], "utf-8")
+
+    def pop(self, count: int | None) -> list[Any]:
+        """The top `count` items, or those above the last mark."""
+        start = self.marks.pop() if count is None else len(self.stack) - count
+        if start < 0:
+            raise ValueError("its stack runs out")
+        items = self.stack[start:]
+        del self.stack[start:]
+        return items
+
+
+def _key(key: Any) -> Any:
+    """Hashing nested tuples can take exponential time or overflow the C stack, so keys are scalars."""
+    if isinstance(key, memoryview):
+        return bytes(key)
+    if not isinstance(key, str | bytes | int | float | np.generic | None):
+        raise NotPlainError(f"the pickle has a dict whose key is a {type(key).__name__}")
+    return key
+
+
+def _stand_in(module: Any, name: Any) -> Callable[..., Any]:
+    named = ".".join((module, name))
+    function = _GLOBALS.get(named.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins"))
+    if function is None:
+        raise NotPlainError(f"the pickle names {named[:100]!r}, which is not plain data")
+    return function
