@@ -1,0 +1,108 @@
+"""What a loader hands over at each step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from shardfeed.arrays import Bools, Ints
+
+
+@dataclass(frozen=True)
+class Padded:
+    """How a field's rows sit in its array: which of a row's dimensions may hold padding, and on which side."""
+
+    axes: tuple[int, ...]
+    left: bool
+
+
+class Batch(MutableMapping[str, Any]):
+    """A mapping of field to array, or to a list for text and bytes. The arrays are writable and the caller's own.
+
+    `ids` are the rows' ids in their dataset, `positions` their positions in the view, and `sources`, in a mix, the
+    view that each came from. `valid` is False for filler rows. `shapes[field]` is rows x dimensions, before padding.
+    These stay NumPy arrays wherever the fields go. With `pack`, `ids`, `positions` and `sources` list the segments.
+    """
+
+    __slots__ = ("_fields", "_padded", "epoch", "ids", "positions", "shapes", "sources", "step", "valid")
+
+    def __init__(
+        self,
+        fields: Mapping[str, Any],
+        ids: Ints = np.empty(0, np.int64),  # noqa: B008 - frameworks rebuild a mapping from its items alone
+        positions: Ints = np.empty(0, np.int64),  # noqa: B008
+        valid: Bools = np.empty(0, np.bool_),  # noqa: B008
+        shapes: Mapping[str, Ints] | None = None,
+        padded: Mapping[str, Padded] | None = None,
+        sources: Ints | None = None,
+        epoch: int = 0,
+        step: int = 0,
+    ) -> None:
+        self._fields = dict(fields)
+        self._padded = padded or {}
+        self.ids = ids
+        self.positions = positions
+        self.valid = valid
+        self.shapes = shapes or {}
+        self.sources = sources
+        self.epoch = epoch
+        self.step = step
+
+    def mask(self, field: str) -> Any:
+        """True where `field` holds data: False in padding and in filler rows.
+
+        It is rows x length for a sequence and rows x H x W for images, and on the same device as the field.
+        """
+        from shardfeed.device.convert import like
+
+        if field not in self.shapes:
+            raise KeyError(f"{field!r} is not one of this batch's array fields: {list(self.shapes)}")
+        padded, sizes = self._padded[field], self[field].shape[1:]
+        mask = self.valid.copy()
+        for axis in padded.axes:
+            places = np.arange(sizes[axis])
+            inside = (places[::-1] if padded.left else places) < self.shapes[field][:, axis, None]
+            mask = mask[..., None] & inside.reshape(len(mask), *[1] * (mask.ndim - 1), sizes[axis])
+        return like(mask, self[field])
+
+    def to(self, device: Any, **options: Any) -> Self:
+        """A batch whose arrays are on `device`, with everything else kept."""
+        from shardfeed.device.convert import move
+
+        moved = copy.copy(self)
+        moved.update({name: move(value, device, **options) for name, value in self.items()})
+        return moved
+
+    def __copy__(self) -> Self:
+        return type(self)(
+            self, self.ids, self.positions, self.valid, self.shapes, self._padded, self.sources, self.epoch, self.step
+        )
+
+    def __getitem__(self, field: str) -> Any:
+        try:
+            return self._fields[field]
+        except KeyError:
+            raise KeyError(f"this batch has no field {field!r}; it has {list(self._fields)}") from None
+
+    def __setitem__(self, field: str, value: Any) -> None:
+        self._fields[field] = value
+
+    def __delitem__(self, field: str) -> None:
+        del self._fields[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        fields = (
+            f"{name}: {value.dtype}{list(value.shape)}" if hasattr(value, "shape") else f"{name}: {type(value).__name__}"
+            for name, value in self.items()
+        )
+        return f"Batch(epoch={self.epoch}, step={self.step}, rows={len(self.valid)}, {{{', '.join(fields)}}})"

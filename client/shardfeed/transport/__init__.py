@@ -1,0 +1,1 @@
+"""Gets rows from workers: routing, failover, shared memory and framing."""

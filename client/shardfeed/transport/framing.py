@@ -1,0 +1,39 @@
+"""A ReadReply on the wire, without protobuf's copies of its data.
+
+Protobuf allows fields in any order, so the worker writes `data` first and gathers rows straight into it, and the
+client takes it as a view. The bytes are a valid ReadReply to any other reader.
+"""
+
+from __future__ import annotations
+
+import grpc
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest
+
+_DATA_TAG = ReadReply.DATA_FIELD_NUMBER << 3 | 2
+
+
+def data_header(size: int) -> bytes:
+    """What comes before `size` bytes of data: the field's tag, and the size as a varint."""
+    header = bytearray([_DATA_TAG])
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
+
+
+def _parse(message: bytes) -> tuple[ReadReply, Array]:
+    start = size = 0
+    if message and message[0] == _DATA_TAG:
+        start = 1
+        while start == 1 or message[start - 1] > 0x7F:
+            size |= (message[start] & 0x7F) << 7 * (start - 1)
+            start += 1
+    return ReadReply.FromString(message[start + size :]), np.frombuffer(message, np.uint8, size, start)
+
+
+def read_method(channel: grpc.Channel) -> grpc.UnaryUnaryMultiCallable[ReadRequest, tuple[ReadReply, Array]]:
+    """Worker.Read, giving the reply and a read-only view of its data."""
+    return channel.unary_unary("/shardfeed.v1.Worker/Read", ReadRequest.SerializeToString, _parse)
