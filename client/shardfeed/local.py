@@ -1,0 +1,178 @@
+"""A private cluster on this machine, which lasts as long as it has users.
+
+A user is a connection to the supervisor's socket, so the kernel gives it up however the process ends. The socket
+lies in a private folder whose name the ranks of one launch all work out alike, and whoever locks that folder first
+starts the supervisor.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shardfeed.connection import Connection
+from shardfeed.errors import AccessError, UnavailableError
+from shardfeed.feed import Feed
+from shardfeed.home import home
+from shardfeed.ranks import launch_id
+
+MAX_WORKERS = 256
+_START_SECONDS = 150.0  # longer than the supervisor waits, since it knows the cause
+_STOP_SECONDS = 15.0
+
+# A cluster is in use until it is closed, even if only its datasets are still referred to.
+_memberships: set[_Membership] = set()
+
+
+def local(workers: int = 1, plugins: Sequence[str] = (), roots: Sequence[str | os.PathLike[str]] | None = None) -> Feed:
+    """Starts Redis, a coordinator and `workers` workers on loopback, and connects to them.
+
+    `plugins` names modules with transforms or formats, which are looked for on `sys.path`. The workers read only
+    under `roots`; by default, whatever this user may. Ranks of one launch that call this on one host with the same
+    arguments share one cluster. It outlives Ctrl-C and SIGTERM, and ends when its last user closes it or exits.
+    """
+    if isinstance(workers, bool) or not isinstance(workers, int):
+        raise TypeError(f"workers is {workers!r}, but must be a number of workers; give paths to `register`")
+    if not 1 <= workers <= MAX_WORKERS:
+        raise ValueError(f"workers is {workers}, but must be from 1 to {MAX_WORKERS}")
+    modules = [plugins] if isinstance(plugins, str) else list(plugins)
+    if not all(isinstance(module, str) for module in modules):
+        raise TypeError(f"plugins is {plugins!r}, but must hold the names of modules, such as ['my_transforms']")
+    folders = ["/"] if roots is None else [roots] if isinstance(roots, str | os.PathLike) else roots
+    worker = {"home": str(home()), "plugins": modules, "roots": [str(Path(f).expanduser().absolute()) for f in folders]}
+    identity = json.dumps([os.getuid(), launch_id() or secrets.token_hex(), workers, worker])
+    if modules:
+        worker["python_path"] = [os.path.abspath(entry) for entry in sys.path]
+    blueprint = {
+        "security": {"token": secrets.token_hex(24)},
+        "coordinator": {"port": 0, "http_port": 0, "split_ledger": str(home() / "splits")},
+        "worker": worker,
+        "worker_names": [f"worker-{number}" for number in range(workers)],
+    }
+    membership = _Membership(short_temp_folder() / f"shardfeed-{hashlib.sha256(identity.encode()).hexdigest()[:16]}")
+    try:
+        cluster = membership.join(blueprint)
+        feed = Feed(Connection([cluster["address"]], cluster["token"]), membership.leave, private=True)
+    except BaseException:
+        membership.leave()
+        raise
+    feed.http_address = cluster["http_address"]
+    return feed
+
+
+def short_temp_folder() -> Path:
+    """The folder for temporary files, unless a socket in it would pass the limit of 104 bytes on its path."""
+    return Path(tempfile.gettempdir() if len(tempfile.gettempdirb()) <= 60 else "/tmp")
+
+
+class _Membership:
+    """This process's use of the cluster in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._reaper: threading.Thread | None = None
+        _memberships.add(self)
+
+    def join(self, blueprint: dict[str, Any]) -> dict[str, str]:
+        """The cluster's addresses and token. Starts it from `blueprint` if it is not running."""
+        deadline = time.monotonic() + _START_SECONDS
+        while (seconds := deadline - time.monotonic()) > 0:
+            self._socket.close()
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(seconds)
+            # These mean that another rank is just starting the cluster, or that the last one is just ending.
+            with suppress(FileNotFoundError, ConnectionError, BlockingIOError, TimeoutError):
+                self._connect(blueprint)
+                with self._socket.makefile("rb") as lines:
+                    news: dict[str, str] = json.loads(lines.readline() or "{}")
+                if "address" in news:
+                    return news
+                if "error" in news:
+                    raise UnavailableError(f"the local cluster failed: {news['error']}")
+            if self._reaper:
+                shutil.rmtree(self._folder, ignore_errors=True)
+                raise UnavailableError("the local cluster's supervisor failed to start; standard error has its output")
+            time.sleep(0.02)
+        raise UnavailableError(f"the local cluster in {self._folder} did not answer within {_START_SECONDS:g} s")
+
+    def leave(self) -> None:
+        """Gives the cluster up. The last user returns once it has ended."""
+        if self not in _memberships:
+            return
+        with suppress(OSError):
+            self._socket.settimeout(_STOP_SECONDS)
+            self._socket.shutdown(socket.SHUT_WR)
+            with self._socket.makefile("rb") as lines:
+                if b"last\n" in list(lines) and self._reaper:
+                    self._reaper.join(_STOP_SECONDS)
+        self.forget()
+
+    def forget(self) -> None:
+        """Closes this process's copy of the connection, which means nothing to the cluster if there are others."""
+        _memberships.discard(self)
+        self._socket.close()
+
+    def _connect(self, blueprint: dict[str, Any]) -> None:
+        with suppress(FileExistsError):
+            self._folder.mkdir(mode=0o700)
+        found = self._folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise AccessError(f"{self._folder} is not a folder that only this user can open; remove it or set TMPDIR")
+        address = self._folder / "users.sock"
+        lock = os.open(self._folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._socket.connect(str(address))
+                return
+            if not os.path.samestat(os.fstat(lock), self._folder.lstat()):
+                raise FileNotFoundError(self._folder)  # the folder that was locked has been removed
+            address.unlink(missing_ok=True)
+            with socket.socket(socket.AF_UNIX) as listener:
+                listener.bind(str(address))
+                listener.listen()
+                self._socket.connect(str(address))
+                self._start_supervisor(blueprint, [listener.fileno(), lock])
+        finally:
+            os.close(lock)
+
+    def _start_supervisor(self, blueprint: dict[str, Any], descriptors: list[int]) -> None:
+        module = "shardfeed_services.supervisor.private"
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(self._folder), *map(str, descriptors)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+        self._reaper = threading.Thread(target=process.wait, name="shardfeed-local", daemon=True)
+        self._reaper.start()
+        assert process.stdin
+        with process.stdin:
+            process.stdin.write(json.dumps(blueprint).encode())
+
+
+def _forget_all() -> None:
+    """A forked child may use its parent's cluster, but does not keep it alive."""
+    for membership in list(_memberships):
+        membership.forget()
+
+
+os.register_at_fork(after_in_child=_forget_all)

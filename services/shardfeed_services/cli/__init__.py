@@ -1,0 +1,31 @@
+"""The `shardfeed` command. Each command imports what it needs as it runs, so that the others start quickly."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from shardfeed.errors import ShardfeedError
+from shardfeed_services.cli import serve, servers
+from shardfeed_services.lifecycle import exit_within, one_line
+from shardfeed_services.supervisor.keeper import StartError
+
+app = typer.Typer(
+    help="Serves the datasets that you already have to your training jobs. Start with `shardfeed demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, and so tokens
+    rich_markup_mode="markdown",
+)
+for command in (serve.serve, servers.coordinator, servers.worker):
+    app.command(rich_help_panel="Run a cluster")(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="shardfeed")
+    except (ShardfeedError, StartError, ValueError, TypeError, OSError, ImportError) as error:
+        print(f"error: {one_line(error)}", file=sys.stderr)
+        exit_within(2, 1)
+        sys.exit(1)

@@ -1,0 +1,120 @@
+"""The flags that several commands share, and the secrets that are never flags."""
+
+from __future__ import annotations
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import parse_qs, quote, urlsplit
+
+import typer
+
+from shardfeed_services.security import resolve
+from shardfeed_services.settings import Security
+
+
+def flag(name: str, help: str, **more: Any) -> Any:
+    """An option with its variable: `--http-port` is also SHARDFEED_HTTP_PORT."""
+    return typer.Option(name, help=help, envvar="SHARDFEED_" + name[2:].replace("-", "_").upper(), **more)
+
+
+def _pem_or_secret(name: str, help: str) -> Any:
+    return flag(name, help, exists=True, dir_okay=False, rich_help_panel="Security")
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Json = Annotated[bool, flag("--json", "Print JSON on standard output.")]
+LogLevel = Annotated[Level, flag("--log-level", "The least that is logged.")]
+Host = Annotated[str, flag("--host", "Where to listen. Beyond loopback this needs a token, and TLS or --plaintext.")]
+Port = Annotated[int, flag("--port", "The gRPC port; 0 takes a free one.", min=0, max=65535)]
+HttpPort = Annotated[int, flag("--http-port", "The HTTP port; 0 takes a free one.", min=0, max=65535)]
+Plugins = Annotated[list[str] | None, flag("--plugin", "A module with transforms or formats. May be repeated.")]
+CacheBytes = Annotated[
+    int | None,
+    flag("--cache-bytes", "A worker's room for decoded images.", min=0, show_default="a quarter of the memory"),
+]
+Threads = Annotated[int | None, flag("--threads", "A worker's threads for decoding.", min=1, show_default="the CPUs")]
+
+TokenFile = Annotated[Path | None, _pem_or_secret("--token-file", "Holds the token, in place of SHARDFEED_TOKEN.")]
+ReadTokenFile = Annotated[
+    Path | None, _pem_or_secret("--read-token-file", "Holds a token that may only read; or set SHARDFEED_READ_TOKEN.")
+]
+RedisPasswordFile = Annotated[
+    Path | None, _pem_or_secret("--redis-password-file", "Holds Redis's password; or set SHARDFEED_REDIS_PASSWORD.")
+]
+TlsCert = Annotated[Path | None, _pem_or_secret("--tls-cert", "This server's certificate chain (PEM). Turns on TLS.")]
+TlsKey = Annotated[Path | None, _pem_or_secret("--tls-key", "The certificate's private key (PEM).")]
+TlsCa = Annotated[Path | None, _pem_or_secret("--tls-ca", "The authority that signed the servers' certificates (PEM).")]
+Plaintext = Annotated[
+    bool, flag("--plaintext", "Allow listening beyond loopback with no TLS.", rich_help_panel="Security")
+]
+
+Format = Annotated[str | None, flag("--format", "The format's name.", show_default="recognised by the bytes")]
+FormatOptions = Annotated[
+    list[str] | None,
+    flag("--option", "An option of the format, as in `dtype=uint16` or `shape=[3,32,32]`.", metavar="NAME=VALUE"),
+]
+
+
+def secret(variable: str, file: Path | None) -> str | None:
+    """A secret from its file, or else from its variable. Arguments are no place for one: other users see them."""
+    if file is None:
+        return os.environ.get(variable, "").strip() or None
+    if text := file.read_text().strip():
+        return text
+    raise ValueError(f"{file} is empty, but should hold the value of {variable}")
+
+
+def server_security(
+    host: str,
+    token_file: Path | None,
+    read_token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_ca: Path | None,
+    plaintext: bool,
+) -> Security:
+    """What a server on `host` runs with, from the flags and the environment."""
+    token, read_token = secret("SHARDFEED_TOKEN", token_file), secret("SHARDFEED_READ_TOKEN", read_token_file)
+    return resolve(Security(token, read_token, tls_cert, tls_key, tls_ca, plaintext), host)
+
+
+def redis_url(url: str, password_file: Path | None) -> str:
+    """`url` with its password. Refuses one that came with a password on the command line."""
+    scheme, separator, rest = url.partition("://")
+    if not separator:
+        raise ValueError("--redis must be a URL, such as redis://host:6379")
+    parts = urlsplit(url)
+    has_password = parts.password or any("password" in name for name in parse_qs(parts.query))
+    if has_password and any(url in argument for argument in sys.argv):
+        raise ValueError(
+            "--redis holds a password, which every user of this machine can read in the process list; "
+            "put the URL in SHARDFEED_REDIS, or the password in SHARDFEED_REDIS_PASSWORD"
+        )
+    if password := secret("SHARDFEED_REDIS_PASSWORD", password_file):
+        hosts = parts.netloc.rpartition("@")[2]
+        return f"{scheme}://{parts.username or ''}:{quote(password, safe='')}@{hosts}{rest[len(parts.netloc) :]}"
+    return url
+
+
+def addresses(given: list[str]) -> list[str]:
+    """Each host:port of a flag that may be repeated and may hold several, with commas between."""
+    found = [address.strip() for several in given for address in several.split(",") if address.strip()]
+    for address in found or [""]:
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdigit() or "/" in host:
+            raise ValueError(f"{address!r} is not an address; give HOST:PORT, such as 127.0.0.1:7400")
+    return found
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """Those that are not None, so that the others keep the defaults of whatever they are passed to."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,132 @@
+"""`shardfeed serve`: a whole cluster on this machine."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from shardfeed.home import home
+from shardfeed_services.cli import options
+from shardfeed_services.cli.options import flag
+from shardfeed_services.lifecycle import start_logging
+from shardfeed_services.security import connect
+from shardfeed_services.settings import DEFAULT_HTTP_PORT, DEFAULT_PORT, LOOPBACK, Security
+from shardfeed_services.supervisor.services import Blueprint, Services
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 20.0
+
+
+def serve(
+    paths: Annotated[list[str] | None, typer.Argument(help="Data to register, each as a dataset of its own.")] = None,
+    roots: Annotated[
+        list[Path] | None,
+        flag(
+            "--root",
+            "A folder that the workers may read. May be repeated.",
+            exists=True,
+            file_okay=False,
+            show_default="the folders of PATHS, or else the current one",
+        ),
+    ] = None,
+    workers: Annotated[int, flag("--workers", "How many workers to run.", min=1, max=256)] = 1,
+    host: options.Host = LOOPBACK,
+    port: options.Port = DEFAULT_PORT,
+    http_port: options.HttpPort = DEFAULT_HTTP_PORT,
+    worker_port: Annotated[
+        int, flag("--worker-port", "The first of the workers' consecutive ports; 0 takes free ones.", min=0, max=65000)
+    ] = 0,
+    advertise: Annotated[
+        str | None, flag("--advertise", "The name under which clients reach this machine.", metavar="HOST")
+    ] = None,
+    redis: Annotated[
+        str | None, flag("--redis", "The URL of a Redis, with no password in it.", show_default="an embedded one")
+    ] = None,
+    plugins: options.Plugins = None,
+    cache_bytes: options.CacheBytes = None,
+    threads: options.Threads = None,
+    token_file: options.TokenFile = None,
+    read_token_file: options.ReadTokenFile = None,
+    redis_password_file: options.RedisPasswordFile = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    tls_ca: options.TlsCa = None,
+    plaintext: options.Plaintext = False,
+    log_level: options.LogLevel = options.Level.WARNING,
+    as_json: options.Json = False,
+) -> None:
+    """Run Redis, a coordinator and workers on this machine, and restart any that dies."""
+    from shardfeed.feed import Feed
+
+    from shardfeed.local import short_temp_folder
+
+    start_logging(log_level)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    security = options.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
+    paths = [os.path.abspath(os.path.expanduser(path)) for path in paths or []]
+    folders = [root.absolute() for root in roots or [*map(_folder_of, paths)] or [Path.cwd()]]
+    worker = options.given(advertise=advertise, plugins=plugins, cache_bytes=cache_bytes, threads=threads)
+    if plugins:
+        worker["python_path"] = [*sys.path, os.getcwd()]
+    blueprint = Blueprint(
+        security=dataclasses.asdict(security),
+        coordinator={"host": host, "port": port, "http_port": http_port},
+        worker=worker | {"host": host, "roots": folders, "home": home()},
+        # Other machines' `serve` may share the Redis.
+        worker_names=[f"{os.uname().nodename}-{number}" for number in range(workers)],
+        worker_ports=[worker_port + number for number in range(workers)] if worker_port else None,
+        redis_url=redis and options.redis_url(redis, redis_password_file),
+        redis_folder=str(home() / "redis"),
+        log_level=log_level,
+        stop_seconds=_DRAIN_SECONDS,
+    )
+    scratch = Path(tempfile.mkdtemp(prefix="shardfeed-", dir=short_temp_folder()))
+    with suppress(KeyboardInterrupt), Services(blueprint, scratch) as services:
+        while not (addresses := services.poll()):
+            time.sleep(0.01)
+        with Feed(connect(security, [addresses["address"]])) as feed:
+            datasets = {str(data.name): len(data) for data in map(feed.register, paths)}
+        if as_json:
+            print(json.dumps(addresses | {"roots": [*map(str, folders)], "datasets": datasets}), flush=True)
+        else:
+            _announce(addresses, security, folders, datasets)
+        while True:
+            signal.pause()
+
+
+def _folder_of(path: str) -> Path:
+    """The deepest folder that holds all that a path or a pattern can match."""
+    if not os.path.exists(path):
+        fixed, *pattern = re.split(r"[*?\[{]", path)
+        path = os.path.dirname(fixed) if pattern else path
+    folder = Path(path) if os.path.isdir(path) else Path(path).parent
+    if not folder.is_dir():
+        raise ValueError(f"{path} does not exist")
+    return folder
+
+
+def _announce(addresses: dict[str, str], security: Security, roots: list[Path], datasets: dict[str, int]) -> None:
+    link = f"{'https' if security.tls_cert else 'http'}://{addresses['http_address']}/"
+    if sys.stdout.isatty():  # anything else may be a log
+        link += f"#token={quote(security.token or '', safe='')}"
+    lines = [
+        f'Ready. Connect with shardfeed.connect("{addresses["address"]}"), and stop with Ctrl-C.',
+        f"  dashboard  {link}",
+        *(f"  root       {root}" for root in roots),
+        *(f"  dataset    {name}: {count:,} samples" for name, count in datasets.items()),
+    ]
+    print("\n".join(lines), flush=True)
