@@ -1,0 +1,219 @@
+"""`Dataset`: a view, and the cluster that can read it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shardfeed import reading
+from shardfeed.arrays import Array, Ints
+from shardfeed.batch import Batch
+from shardfeed.cluster import Cluster
+from shardfeed.errors import ConflictError
+from shardfeed.loader import Loader
+from shardfeed.views import mixing, splitting, subsets, zipping
+from shardfeed.views.base import View
+from shardfeed.views.fields import Field
+
+
+class Dataset:
+    """A registered dataset, or a view of some. It never changes, and making a view copies no samples."""
+
+    def __init__(self, cluster: Cluster, view: View, name: str | None = None) -> None:
+        self._cluster = cluster
+        self.view = view
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def __repr__(self) -> str:
+        sources = ", ".join(repr(dataset.name) for dataset in self.view.datasets.values())
+        subject = repr(self.name) if self.name else f"view of {sources}"
+        return f"<Dataset {subject}: {len(self):,} samples of {', '.join(self.view.fields)}>"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The schema, by field name."""
+        return {name: Field.from_proto(field) for name, field in self.view.fields.items()}
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, by number, of the first field that has any."""
+        return next((list(field.classes) for field in self.view.fields.values() if field.classes), [])
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the samples and their order. Copies of the data agree on it."""
+        return self.view.fingerprint
+
+    def loader(self, batch_size: int | None = None, **options: Any) -> Loader:
+        """Streams batches of `batch_size` samples a rank. See `Loader` for the options."""
+        return Loader(self._cluster, self.view, batch_size, **options)
+
+    @overload
+    def __getitem__(self, where: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, where: slice | Sequence[int] | Array) -> Dataset: ...
+    def __getitem__(self, where: Any) -> dict[str, Any] | Dataset:
+        """One sample's fields for an integer; a view for a slice, positions or a mask."""
+        if isinstance(where, slice):
+            return self._with(subsets.cut(self.view, where))
+        if isinstance(where, str):
+            raise TypeError(f"a dataset is indexed by position; for a field, use column({where!r})")
+        if np.ndim(where):
+            return self.select(where)
+        return {name: values[0] for name, values in self.get([operator.index(where)]).items()}
+
+    def get(self, positions: ArrayLike, **options: Any) -> Batch:
+        """The samples at `positions`, as one batch. It takes a loader's options for fields, padding and transforms."""
+        return reading.get(self._cluster, self.view, self._positions(positions), **options)
+
+    def column(self, field: str) -> Array:
+        """Every sample's value of a scalar or text field."""
+        return reading.column(self._cluster, self.view, self._field(field), self._positions(None))
+
+    def lengths(self, field: str) -> Ints:
+        """Every sample's length in `field`. It comes from the index: no sample is read."""
+        return reading.lengths(self._cluster, self.view, self._field(field), self._positions(None))
+
+    def sample_keys(self, positions: ArrayLike | None = None) -> list[str]:
+        """The samples' own keys or file names: all of them, or those at `positions`."""
+        return reading.keys(self._cluster, self.view, self._positions(positions))
+
+    def select(self, positions: ArrayLike) -> Dataset:
+        """The view of these positions, in this order, or of those where a boolean mask is true."""
+        return self._with(subsets.select(self.view, subsets.positions_in(self.view, positions)))
+
+    def split(
+        self,
+        sizes: Iterable[float],
+        seed: int = 0,
+        by: Literal["position", "key"] | None = None,
+        stratify: str | ArrayLike | None = None,
+        group: str | ArrayLike | None = None,
+    ) -> list[Dataset]:
+        """Disjoint random views that cover this one.
+
+        Args:
+            sizes: Fractions that sum to 1, or counts that sum to the length.
+            seed: Chooses the sides. A loader's seed has no part in it.
+            by: "position" gives exact sizes, but other sides once the dataset grows. "key" gives approximate sizes,
+                and no sample ever changes sides. None is "position", unless an earlier version of the dataset was
+                split: that raises ConflictError.
+            stratify: A field, or one value a sample. Each value is shared out in proportion.
+            group: A field, or one value a sample. Samples with one value stay on one side.
+        """
+        shares = splitting.shares_of(sizes, len(self), by_key=by == "key")
+        sides = splitting.split(self.view, shares, self._rule(seed, by, stratify, group))
+        self._record_split(by)
+        return [self._with(side) for side in sides]
+
+    def folds(
+        self,
+        k: int,
+        seed: int = 0,
+        by: Literal["position", "key"] | None = None,
+        stratify: str | ArrayLike | None = None,
+        group: str | ArrayLike | None = None,
+    ) -> list[tuple[Dataset, Dataset]]:
+        """k (train, held-out) pairs, in which each sample is held out once. The options are those of `split`."""
+        shares = splitting.equal_shares(k, len(self))
+        pairs = splitting.folds(self.view, shares, self._rule(seed, by, stratify, group))
+        self._record_split(by)
+        return [(self._with(train), self._with(held_out)) for train, held_out in pairs]
+
+    def save(self, name: str) -> Dataset:
+        """Stores this view in the coordinator, where `feed.dataset(name)` finds it."""
+        self._cluster.save_view(name, self.view)
+        return Dataset(self._cluster, self.view, name)
+
+    def _with(self, view: View) -> Dataset:
+        return Dataset(self._cluster, view)
+
+    def _positions(self, chosen: ArrayLike | None) -> Ints:
+        return np.arange(len(self)) if chosen is None else subsets.positions_in(self.view, chosen)
+
+    def _field(self, name: str) -> str:
+        if name not in self.view.fields:
+            raise ValueError(f"there is no field {name!r}; the fields are {list(self.view.fields)}")
+        return name
+
+    def _rule(
+        self, seed: int, by: str | None, stratify: str | ArrayLike | None, group: str | ArrayLike | None
+    ) -> splitting.Rule:
+        if by not in (None, "position", "key"):
+            raise ValueError(f'by is {by!r}, expected "position" or "key"; to keep a field\'s values whole, use group=')
+        if by == "key" and stratify is not None:
+            raise ValueError('stratify moves samples as the data grows, which by="key" forbids; leave one of them out')
+        seed, groups = operator.index(seed), self._per_sample("group", group)
+        if by == "key":
+            return splitting.Rule(seed, keys=np.array(self.sample_keys(), object) if groups is None else groups)
+        return splitting.Rule(seed, strata=self._per_sample("stratify", stratify), groups=groups)
+
+    def _per_sample(self, option: str, given: str | ArrayLike | None) -> Array | None:
+        if given is None:
+            return None
+        values = self.column(given) if isinstance(given, str) else np.asarray(given)
+        if values.shape != (len(self),):
+            raise ValueError(f"{option} has shape {values.shape}, expected a field's name or {len(self)} values")
+        return values
+
+    def _record_split(self, by: str | None) -> None:
+        """Every kind of split is recorded: after any of them, a default split of a later version would leak."""
+        for dataset_id in self.view.datasets:
+            try:
+                self._cluster.record_split(dataset_id)
+            except ConflictError:
+                if by is None:
+                    raise
+
+
+def mix(
+    views: Sequence[Dataset],
+    weights: Sequence[float],
+    by: Literal["samples", "tokens"] | None = None,
+    *,
+    field: str | None = None,
+) -> Dataset:
+    """Interleaves views so that every short stretch holds them in proportion to `weights`.
+
+    Its length is the least that holds every sample of every view; the views that run out sooner go round again.
+    It has the fields that all the views share.
+
+    Args:
+        by: What the weights count. Views whose samples vary in length must say.
+        field: The sequence whose tokens are counted, where that is not obvious.
+    """
+    views = list(views)
+    cluster = _cluster_of("mix", views)
+    mixed = mixing.blend(
+        [dataset.view for dataset in views], list(weights), by, field, lambda *asked: reading.lengths(cluster, *asked)
+    )
+    return Dataset(cluster, mixed)
+
+
+def zip(**views: Dataset) -> Dataset:
+    """Joins views by sample key, in the first one's order. ValueError unless the keys pair one to one.
+
+    Keys pair if they are equal, or else differ only in their extension, or else in the file name before a record
+    number. A view's one field, a label aside, takes its keyword as a name; any other is named `keyword_field`.
+    """
+    cluster = _cluster_of("zip", list(views.values()))
+    members = {name: dataset.view for name, dataset in views.items()}
+    return Dataset(cluster, zipping.join(members, lambda view: reading.keys(cluster, view, np.arange(len(view)))))
+
+
+def _cluster_of(caller: str, datasets: Sequence[Dataset]) -> Cluster:
+    """The first one's cluster, once it has shown that it knows what the others read."""
+    if not datasets or not all(isinstance(dataset, Dataset) for dataset in datasets):
+        raise TypeError(f"{caller} takes datasets, got {[type(dataset).__name__ for dataset in datasets]}")
+    cluster = datasets[0]._cluster
+    for dataset in datasets:
+        for dataset_id in dataset.view.datasets if dataset._cluster is not cluster else ():
+            cluster.dataset(dataset_id)
+    return cluster

@@ -1,0 +1,28 @@
+"""A schema as users see it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from shardfeed.v1 import dataset_pb2
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """One named value that every sample has."""
+
+    name: str
+    kind: str
+    """One of "array", "image", "text" and "bytes"."""
+    dtype: str | None
+    """An array's NumPy type."""
+    shape: tuple[int, ...] | None
+    """An array's dimensions in one sample, as batches present them, with -1 where samples differ."""
+    classes: list[str] = dataclasses.field(repr=False)
+    """A label's class names, by number, where they are known."""
+
+    @classmethod
+    def from_proto(cls, field: dataset_pb2.Field) -> Field:
+        kind = dataset_pb2.Field.Kind.Name(field.kind).lower()
+        shape = (field.shape[-1], *field.shape[:-1]) if field.channels_last else tuple(field.shape)
+        return cls(field.name, kind, field.dtype or None, shape if kind == "array" else None, list(field.classes))

@@ -1,0 +1,148 @@
+"""A weighted mix of views."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from shardfeed.arrays import Ints
+from shardfeed.order.hashing import derive
+from shardfeed.order.permutation import permute
+from shardfeed.v1 import view_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.views.base import Branch, Resolved, Shuffler, View, fingerprint_of
+from shardfeed.views.interleaving import MAX_PERIOD, places_of, sources_at
+
+# A larger source's mean length is taken from this many samples, so that making a mix takes bounded time.
+MEASURED_SAMPLES = 1 << 18
+
+
+class Mix(View):
+    """Member i fills counts[i] evenly spread positions with its samples in order, going round again if need be."""
+
+    def __init__(self, members: Sequence[View], counts: Sequence[int]) -> None:
+        lengths = [len(view) for view in members]
+        if not members or not all(0 < length <= count for length, count in zip(lengths, counts, strict=True)):
+            raise ValueError(f"a mix needs views that are not empty and fit its counts {counts}, got lengths {lengths}")
+        if sum(counts) > MAX_PERIOD:
+            raise ValueError(f"the mix would have {sum(counts)} samples, over the limit of 2**53; even out the weights")
+        super().__init__(sum(counts), members)
+        self._members, self._counts = list(members), list(counts)
+        self._first_branches = list(itertools.accumulate((len(view.branches) for view in members), initial=0))
+        self.fingerprint = fingerprint_of("mix", *(view.fingerprint for view in members), *counts)
+        self.distinct = False
+        self.fields = {name: _merged([view.fields[name] for view in members]) for name in _shared_fields(members)}
+        self.branches = tuple(
+            Branch(branch.datasets, {name: branch.fields[name] for name in self.fields})
+            for view in members
+            for branch in view.branches
+        )
+
+    def resolve(self, positions: Ints) -> list[Resolved]:
+        resolved = []
+        for member, rows, turns in sources_at(self._counts, positions):
+            view = self._members[member]
+            for found in view.resolve(turns % len(view)):
+                own = rows if found.rows is None else rows[found.rows]
+                branch = self._first_branches[member] + found.branch
+                resolved.append(Resolved(branch, None if len(own) == len(positions) else own, found.ids))
+        return resolved or [Resolved(0, None, (positions,) * len(self.branches[0].datasets))]
+
+    def draw(self, stream: Ints, shuffler: Shuffler) -> Ints:
+        """Keeps the sources' turns, and shuffles within each. A sample is named by the first position that has it."""
+        positions = np.empty(len(stream), np.int64)
+        for member, rows, turns in sources_at(self._counts, stream):
+            drawn = self._members[member].draw(turns, _tagged(shuffler, f"source {member}/"))
+            positions[rows] = places_of(self._counts, member, drawn)
+        return positions
+
+    def to_proto(self, arrays: dict[str, bytes]) -> view_pb2.View:
+        members = [
+            view_pb2.View.Mix.Member(view=view.to_proto(arrays), count=count)
+            for view, count in zip(self._members, self._counts, strict=True)
+        ]
+        return view_pb2.View(mix=view_pb2.View.Mix(members=members))
+
+
+def blend(
+    views: Sequence[View],
+    weights: Sequence[float],
+    by: str | None,
+    field: str | None,
+    lengths: Callable[[View, str, Ints], Ints],
+) -> Mix:
+    """The shortest mix with these proportions that holds every sample of every view."""
+    if not views or len(weights) != len(views):
+        raise ValueError(f"mix needs one weight for each view, got {len(views)} views and {len(weights)} weights")
+    if not all(isinstance(weight, numbers.Real) and 0 < weight < float("inf") for weight in weights):
+        raise ValueError(f"weights must be positive numbers, got {list(weights)}; leave out a view that has none")
+    if not all(views):
+        raise ValueError(f"view {[len(view) for view in views].index(0)} of the mix is empty; leave it out")
+    shared = {name: _merged([view.fields[name] for view in views]) for name in _shared_fields(views)}
+    sequences = [name for name, found in shared.items() if found.shape and not found.channels_last]
+    ragged = [name for name in sequences if shared[name].shape[0] == -1]
+    if by is None and ragged:
+        raise ValueError(f'{ragged[0]!r} varies in length, so say what the weights count: by="samples" or by="tokens"')
+    if by not in (None, "samples", "tokens"):
+        raise ValueError(f'by is {by!r}, expected "samples" or "tokens"')
+    shares = [Fraction(str(weight)) for weight in weights]
+    if by == "tokens":
+        counted = _token_field(field, sequences, ragged)
+        shares = [share / _mean_length(view, counted, lengths) for share, view in zip(shares, views, strict=True)]
+    elif field is not None:
+        raise ValueError(f'field={field!r} says which tokens to count, so it needs by="tokens"')
+    scale = max(len(view) / share for view, share in zip(views, shares, strict=True))
+    return Mix(views, [round(share * scale) for share in shares])
+
+
+def _tagged(shuffler: Shuffler, prefix: str) -> Shuffler:
+    return lambda size, stream, tag: shuffler(size, stream, prefix + tag)
+
+
+def _token_field(field: str | None, sequences: list[str], ragged: list[str]) -> str:
+    if field is None:
+        candidates = [name for name in ("tokens", "input_ids") if name in sequences] or ragged or sequences
+    else:
+        candidates = [field] if field in sequences else []
+    if len(candidates) != 1:
+        raise ValueError(f'by="tokens" needs field= to name one of the sequences that all views have: {sequences}')
+    return candidates[0]
+
+
+def _mean_length(view: View, field: str, lengths: Callable[[View, str, Ints], Ints]) -> Fraction:
+    measured = permute(len(view), derive("mean length"), np.arange(min(len(view), MEASURED_SAMPLES)))
+    tokens = int(lengths(view, field, np.sort(measured)).clip(0).sum())
+    if not tokens:
+        raise ValueError(f"a view of the mix has no tokens in {field!r}; leave it out")
+    return Fraction(tokens, len(measured))
+
+
+def _shared_fields(views: Sequence[View]) -> list[str]:
+    shared = [name for name in views[0].fields if all(name in view.fields for view in views)]
+    if not shared:
+        raise ValueError(f"the views of a mix must share a field, but have {[list(view.fields) for view in views]}")
+    return shared
+
+
+def _merged(fields: Sequence[Field]) -> Field:
+    """The field that can hold the values of them all."""
+    merged = Field()
+    merged.CopyFrom(fields[0])
+    for field in fields[1:]:
+        if len({(one.kind, len(one.shape), one.channels_last) for one in (merged, field)}) > 1:
+            forms = " and as ".join(
+                f"{Field.Kind.Name(one.kind).lower()} {list(one.shape)}{' (H x W x C)' * one.channels_last}"
+                for one in (merged, field)
+            )
+            raise ValueError(f"cannot mix field {field.name!r}: it is stored as {forms}")
+        if field.kind == Field.ARRAY:
+            merged.dtype = np.result_type(merged.dtype, field.dtype).name
+        merged.shape[:] = [one if one == other else -1 for one, other in zip(merged.shape, field.shape, strict=True)]
+        merged.total_bytes += field.total_bytes
+        if merged.classes != field.classes:
+            merged.ClearField("classes")
+    return merged
