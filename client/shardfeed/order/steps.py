@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from shardfeed.arrays import Bools, Ints, Seeds
 from shardfeed.order.hashing import derive, mix
@@ -22,6 +23,13 @@ class Cursor:
     step: int = 0
     offset: int = 0
     skip: int = 0
+
+
+class Totals(NamedTuple):
+    """What is known of an epoch under a budget or packing only once it is planned to its end."""
+
+    steps: int
+    dropped: int = 0
 
 
 @dataclass(frozen=True, eq=False)

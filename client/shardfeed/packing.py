@@ -1,0 +1,116 @@
+"""Lays one step's pieces out as rows of a fixed length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfeed.arrays import Array, Bools, Ints
+from shardfeed.errors import DataError
+from shardfeed.order.fields import LABELS, is_sequence, packed_field, token_fields
+from shardfeed.order.settings import Order
+from shardfeed.order.steps import Pieces, Steps
+from shardfeed.v1 import dataset_pb2
+
+IGNORED_LABEL = -100
+_ADDED = ("segment_ids", "position_ids")
+
+
+class Packed(NamedTuple):
+    """One batch. All but `fields` have one value a row."""
+
+    fields: dict[str, Array]
+    """The packed fields, `segment_ids` (from 1 in each row; 0 is padding) and `position_ids` (from 0 in a segment)."""
+    lengths: Ints
+    valid: Bools
+    first_entry: Ints
+
+
+def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[str] | None) -> list[str]:
+    """The fields to read for packing: those requested, or else every sequence that is shaped like the tokens."""
+    tokens = packed_field(fields)
+    usable = [
+        name
+        for name, field in fields.items()
+        if is_sequence(field) and field.shape == fields[tokens].shape and name not in _ADDED
+    ]
+    names = usable if requested is None else list(requested)
+    if wrong := [name for name in names if name not in usable]:
+        raise ValueError(f"fields {wrong} cannot be packed with {tokens!r}; expected some of {usable}")
+    if tokens not in names:
+        raise ValueError(f"fields is {names}, but rows are packed by the lengths of {tokens!r}; add it")
+    return names
+
+
+def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Mapping[str, int | float]) -> Packed:
+    """Packs the one step in `steps`. `values` has each field's pieces end to end, without separators.
+
+    An entry that is not valid gives no labels. Beside valid ones it becomes padding; a row with no valid entry is
+    filler, and keeps its tokens and segments so that attention over it stays defined.
+    """
+    pieces, width = steps.pieces, order.pack
+    if pieces is None or width is None or len(steps) != 1:
+        raise ValueError(f"pack was given {len(steps)} steps with pack={width}; expected one step of a packed order")
+    first_entry = np.flatnonzero(pieces.column == 0)
+    shape = len(first_entry), width
+    sizes = pieces.length + pieces.separator
+    lengths = np.add.reduceat(sizes, first_entry)
+    valid = np.logical_or.reduceat(steps.valid, first_entry)
+
+    # Flat, the batch is a run for each piece, each followed by a run of padding that is empty except at a row's end.
+    heads = pieces.row * width + pieces.column
+    tails = heads + pieces.length
+    following = np.append(heads[1:], shape[0] * width)
+    segment_runs = _interleave(sizes, following - heads - sizes)
+    shown = steps.valid | ~valid[pieces.row]
+    numbers = (np.arange(len(heads)) - first_entry[pieces.row] + 1) * shown
+    segments = _interleave(numbers, 0).astype(np.int32).repeat(segment_runs)
+    positions = np.tile(np.arange(width, dtype=np.int32), shape[0])
+    positions -= _interleave(pieces.column, 0).astype(np.int32).repeat(segment_runs)
+    positions *= segments > 0
+    stored = _interleave(np.ones(len(heads), bool), False).repeat(_interleave(pieces.length, following - tails))
+
+    tokens, total = token_fields(values)[0], int(pieces.length.sum())
+    fields = {}
+    for name, flat in values.items():
+        if len(flat) != total:
+            raise DataError(
+                f"field {name!r} has {len(flat)} values for step {steps.first_step}; expected {total}. Packed fields "
+                "must be equally long in each sample: leave this one out of `fields`"
+            )
+        pad = pad_values.get(name, IGNORED_LABEL if name == LABELS else 0)
+        # An unsigned type cannot hold the ignored label.
+        dtype = np.dtype(np.int64) if name == LABELS and flat.dtype.kind in "bu" else flat.dtype
+        out = np.full(len(stored), pad, dtype)
+        out[stored] = flat
+        if order.pack_separator is not None:
+            out[tails[pieces.separator]] = _separators(name, tokens, out, tails, pieces, order.pack_separator, pad)
+        if not shown.all():
+            out[segments == 0] = pad
+        if name == LABELS:
+            out[heads] = IGNORED_LABEL
+            if not steps.valid.all():
+                out[(~steps.valid).repeat(following - heads)] = IGNORED_LABEL
+        fields[name] = out.reshape(shape)
+    fields |= dict(zip(_ADDED, (segments.reshape(shape), positions.reshape(shape)), strict=True))
+    return Packed(fields, lengths, valid, first_entry)
+
+
+def _separators(
+    name: str, tokens: str, out: Array, tails: Ints, pieces: Pieces, separator: int, pad: float
+) -> Array | int:
+    """What a field holds under each separator. Other fields than the tokens follow the value before it."""
+    if name == tokens:
+        return separator
+    if name == "attention_mask":
+        return 1
+    before = np.where(pieces.length > 0, out[tails - 1], pad)[pieces.separator]
+    return np.where(before == IGNORED_LABEL, IGNORED_LABEL, separator) if name == LABELS else before
+
+
+def _interleave(even: Array, odd: Array | int) -> Array:
+    both = np.empty(2 * len(even), even.dtype)
+    both[0::2], both[1::2] = even, odd
+    return both
