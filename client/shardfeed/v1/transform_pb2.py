@@ -14,13 +14,53 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshardfeed/v1/transform.proto\x12\x0cshardfeed.v1\"\x0b\n\tTransformb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshardfeed/v1/transform.proto\x12\x0cshardfeed.v1\"H\n\tTransform\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12+\n\noperations\x18\x02 \x03(\x0b\x32\x17.shardfeed.v1.Operation\"\x97\x10\n\tOperation\x12\x30\n\x06resize\x18\x01 \x01(\x0b\x32\x1e.shardfeed.v1.Operation.ResizeH\x00\x12\x39\n\x0b\x63\x65nter_crop\x18\x02 \x01(\x0b\x32\".shardfeed.v1.Operation.CenterCropH\x00\x12\x39\n\x0brandom_crop\x18\x03 \x01(\x0b\x32\".shardfeed.v1.Operation.RandomCropH\x00\x12H\n\x13random_resized_crop\x18\x04 \x01(\x0b\x32).shardfeed.v1.Operation.RandomResizedCropH\x00\x12N\n\x16random_horizontal_flip\x18\x05 \x01(\x0b\x32,.shardfeed.v1.Operation.RandomHorizontalFlipH\x00\x12\x36\n\tgrayscale\x18\x06 \x01(\x0b\x32!.shardfeed.v1.Operation.GrayscaleH\x00\x12\x34\n\x08truncate\x18\x07 \x01(\x0b\x32 .shardfeed.v1.Operation.TruncateH\x00\x12\x30\n\x06plugin\x18\x08 \x01(\x0b\x32\x1e.shardfeed.v1.Operation.PluginH\x00\x1a%\n\x04Size\x12\x0e\n\x06height\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x1a\xb5\x01\n\x06Resize\x12,\n\x04size\x18\x01 \x01(\x0b\x32\x1c.shardfeed.v1.Operation.SizeH\x00\x12\x11\n\x07shorter\x18\x02 \x01(\rH\x00\x12\x10\n\x06height\x18\x03 \x01(\rH\x00\x12\x10\n\x08max_size\x18\x04 \x01(\r\x12<\n\rinterpolation\x18\x05 \x01(\x0e\x32%.shardfeed.v1.Operation.InterpolationB\x08\n\x06target\x1a\x38\n\nCenterCrop\x12*\n\x04size\x18\x01 \x01(\x0b\x32\x1c.shardfeed.v1.Operation.Size\x1a\xa5\x02\n\nRandomCrop\x12*\n\x04size\x18\x01 \x01(\x0b\x32\x1c.shardfeed.v1.Operation.Size\x12\x0f\n\x07padding\x18\x02 \x03(\r\x12\x15\n\rpad_if_needed\x18\x03 \x01(\x08\x12\x36\n\x05\x66ills\x18\x04 \x03(\x0b\x32\'.shardfeed.v1.Operation.RandomCrop.Fill\x12\x35\n\x04mode\x18\x05 \x01(\x0e\x32\'.shardfeed.v1.Operation.RandomCrop.Mode\x1a\x18\n\x04\x46ill\x12\x10\n\x08\x63hannels\x18\x01 \x03(\x01\":\n\x04Mode\x12\x0c\n\x08\x43ONSTANT\x10\x00\x12\x08\n\x04\x45\x44GE\x10\x01\x12\x0b\n\x07REFLECT\x10\x02\x12\r\n\tSYMMETRIC\x10\x03\x1a\xc9\x01\n\x11RandomResizedCrop\x12*\n\x04size\x18\x01 \x01(\x0b\x32\x1c.shardfeed.v1.Operation.Size\x12\x11\n\tmin_scale\x18\x02 \x01(\x01\x12\x11\n\tmax_scale\x18\x03 \x01(\x01\x12\x11\n\tmin_ratio\x18\x04 \x01(\x01\x12\x11\n\tmax_ratio\x18\x05 \x01(\x01\x12<\n\rinterpolation\x18\x06 \x01(\x0e\x32%.shardfeed.v1.Operation.Interpolation\x1a+\n\x14RandomHorizontalFlip\x12\x13\n\x0bprobability\x18\x01 \x01(\x01\x1a\x1d\n\tGrayscale\x12\x10\n\x08\x63hannels\x18\x01 \x01(\r\x1a\x1a\n\x08Truncate\x12\x0e\n\x06length\x18\x01 \x01(\x04\x1a\xac\x01\n\x06Plugin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12@\n\targuments\x18\x02 \x03(\x0b\x32-.shardfeed.v1.Operation.Plugin.ArgumentsEntry\x1aR\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .shardfeed.v1.Operation.Argument:\x02\x38\x01\x1a\xac\x03\n\x08\x41rgument\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x0e\n\x04real\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x37\n\x05items\x18\x05 \x01(\x0b\x32&.shardfeed.v1.Operation.Argument.ItemsH\x00\x12;\n\x07\x65ntries\x18\x06 \x01(\x0b\x32(.shardfeed.v1.Operation.Argument.EntriesH\x00\x1a\x38\n\x05Items\x12/\n\x05items\x18\x01 \x03(\x0b\x32 .shardfeed.v1.Operation.Argument\x1a\xa3\x01\n\x07\x45ntries\x12\x46\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x35.shardfeed.v1.Operation.Argument.Entries.EntriesEntry\x1aP\n\x0c\x45ntriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12/\n\x05value\x18\x02 \x01(\x0b\x32 .shardfeed.v1.Operation.Argument:\x02\x38\x01\x42\x07\n\x05value\"M\n\rInterpolation\x12\x0c\n\x08\x42ILINEAR\x10\x00\x12\x0b\n\x07NEAREST\x10\x01\x12\x0b\n\x07\x42ICUBIC\x10\x02\x12\x0b\n\x07LANCZOS\x10\x03\x12\x07\n\x03\x42OX\x10\x04\x42\x06\n\x04kindb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardfeed.v1.transform_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_OPERATION_PLUGIN_ARGUMENTSENTRY']._options = None
+  _globals['_OPERATION_PLUGIN_ARGUMENTSENTRY']._serialized_options = b'8\001'
+  _globals['_OPERATION_ARGUMENT_ENTRIES_ENTRIESENTRY']._options = None
+  _globals['_OPERATION_ARGUMENT_ENTRIES_ENTRIESENTRY']._serialized_options = b'8\001'
   _globals['_TRANSFORM']._serialized_start=46
-  _globals['_TRANSFORM']._serialized_end=57
+  _globals['_TRANSFORM']._serialized_end=118
+  _globals['_OPERATION']._serialized_start=121
+  _globals['_OPERATION']._serialized_end=2192
+  _globals['_OPERATION_SIZE']._serialized_start=616
+  _globals['_OPERATION_SIZE']._serialized_end=653
+  _globals['_OPERATION_RESIZE']._serialized_start=656
+  _globals['_OPERATION_RESIZE']._serialized_end=837
+  _globals['_OPERATION_CENTERCROP']._serialized_start=839
+  _globals['_OPERATION_CENTERCROP']._serialized_end=895
+  _globals['_OPERATION_RANDOMCROP']._serialized_start=898
+  _globals['_OPERATION_RANDOMCROP']._serialized_end=1191
+  _globals['_OPERATION_RANDOMCROP_FILL']._serialized_start=1107
+  _globals['_OPERATION_RANDOMCROP_FILL']._serialized_end=1131
+  _globals['_OPERATION_RANDOMCROP_MODE']._serialized_start=1133
+  _globals['_OPERATION_RANDOMCROP_MODE']._serialized_end=1191
+  _globals['_OPERATION_RANDOMRESIZEDCROP']._serialized_start=1194
+  _globals['_OPERATION_RANDOMRESIZEDCROP']._serialized_end=1395
+  _globals['_OPERATION_RANDOMHORIZONTALFLIP']._serialized_start=1397
+  _globals['_OPERATION_RANDOMHORIZONTALFLIP']._serialized_end=1440
+  _globals['_OPERATION_GRAYSCALE']._serialized_start=1442
+  _globals['_OPERATION_GRAYSCALE']._serialized_end=1471
+  _globals['_OPERATION_TRUNCATE']._serialized_start=1473
+  _globals['_OPERATION_TRUNCATE']._serialized_end=1499
+  _globals['_OPERATION_PLUGIN']._serialized_start=1502
+  _globals['_OPERATION_PLUGIN']._serialized_end=1674
+  _globals['_OPERATION_PLUGIN_ARGUMENTSENTRY']._serialized_start=1592
+  _globals['_OPERATION_PLUGIN_ARGUMENTSENTRY']._serialized_end=1674
+  _globals['_OPERATION_ARGUMENT']._serialized_start=1677
+  _globals['_OPERATION_ARGUMENT']._serialized_end=2105
+  _globals['_OPERATION_ARGUMENT_ITEMS']._serialized_start=1874
+  _globals['_OPERATION_ARGUMENT_ITEMS']._serialized_end=1930
+  _globals['_OPERATION_ARGUMENT_ENTRIES']._serialized_start=1933
+  _globals['_OPERATION_ARGUMENT_ENTRIES']._serialized_end=2096
+  _globals['_OPERATION_ARGUMENT_ENTRIES_ENTRIESENTRY']._serialized_start=2016
+  _globals['_OPERATION_ARGUMENT_ENTRIES_ENTRIESENTRY']._serialized_end=2096
+  _globals['_OPERATION_INTERPOLATION']._serialized_start=2107
+  _globals['_OPERATION_INTERPOLATION']._serialized_end=2184
 # @@protoc_insertion_point(module_scope)

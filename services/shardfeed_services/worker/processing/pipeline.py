@@ -1,0 +1,161 @@
+"""One group of fields, from stored values to transformed rows."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints, Seeds
+from shardfeed.errors import DataError, LimitError
+from shardfeed.operations import check_group
+from shardfeed.order.hashing import derive, mix
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.transform_pb2 import Operation
+from shardfeed_services.worker.processing.cache import ImageCache, Key
+from shardfeed_services.worker.processing.decode import decode_index, decode_rgb
+from shardfeed_services.worker.processing.pixels import contiguous
+from shardfeed_services.worker.processing.plugins import Plugins
+from shardfeed_services.worker.processing.pool import FairPool
+from shardfeed_services.worker.processing.stages import Layout, build_stages
+
+MAX_RESULT_BYTES = 2 << 30
+# Below this many values a row is mostly Python, and a second thread would only fight for the GIL.
+_PARALLEL_VALUES = 1 << 14
+
+
+class Input(NamedTuple):
+    """One field of a group: its dataset's id, its name in the view, its schema in that dataset, and what is wanted."""
+
+    dataset: str
+    name: str
+    field: Field
+    form: worker_pb2.Form
+
+
+@dataclass
+class Result:
+    """For each input, its C-contiguous values by row; they may be read-only. A bad row is in none of them."""
+
+    values: list[dict[int, Array]]
+    channels_last: list[bool]
+    bad: dict[int, str]
+    seconds: float
+
+
+class Pipeline:
+    """Immutable, so requests can share one."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        operations: Sequence[Operation],
+        plugins: Plugins,
+        cache: ImageCache,
+        pool: FairPool,
+    ) -> None:
+        if not inputs:
+            raise ValueError("a transform names no fields, expected at least one")
+        check_group([(one.name, one.field) for one in inputs], operations)
+        for one in inputs:
+            if one.form not in (worker_pb2.VALUES, worker_pb2.INDEX):
+                raise ValueError(f"field {one.name!r} is to be transformed but not decoded; leave out one of the two")
+        self._names = [one.name for one in inputs]
+        self._cache, self._pool = cache, pool
+        self._layouts = [_layout(one) for one in inputs]
+        self._keys = [
+            Key(one.dataset, one.field.name, one.form) if one.field.kind == Field.IMAGE else None for one in inputs
+        ]
+        self._bgr = [one.field.bgr for one in inputs]
+        self._stages = build_stages(
+            operations, self._layouts, [one.form == worker_pb2.INDEX for one in inputs], plugins
+        )
+        self._draws = sum(stage.draws for stage in self._stages)
+        # Other groups draw differently. Operations that draw nothing can come and go without changing the draws.
+        self._salt = derive("transform", inputs[0].name)
+        self._parallel = any(
+            one.field.kind == Field.IMAGE or -1 in one.field.shape or np.prod(one.field.shape) >= _PARALLEL_VALUES
+            for one in inputs
+        ) or any(operation.HasField("plugin") for operation in operations)
+
+    def run(self, ids: Sequence[Ints], read: Callable[[int, int], Array], seeds: Seeds, rows: Iterable[int]) -> Result:
+        """Processes these rows of a request, which has an id for each input and a seed at every row.
+
+        `read(input, row)` gives a stored value. It is called on several threads, and not for cached images.
+        """
+        started = time.perf_counter()
+        rows = [int(row) for row in rows]
+        result = Result([{} for _ in self._keys], [layout is Layout.INTERLEAVED for layout in self._layouts], {}, 0.0)
+        samples = [np.asarray(each)[rows].tolist() for each in ids]
+        cached = [self._cache.find(key, each) if key else [] for key, each in zip(self._keys, samples, strict=True)]
+        draws = self._uniform(seeds, rows, len(ids[0]))
+        size, lock = 0, threading.Lock()
+
+        def load(number: int, at: int) -> Array:
+            key = self._keys[number]
+            if key is None:
+                return self._stored(number, read(number, rows[at]))
+            image = cached[number][at]
+            if image is None:
+                image = (decode_index if key.form == worker_pb2.INDEX else decode_rgb)(read(number, rows[at]))
+                self._cache.offer(key, samples[number][at], image)
+            return image
+
+        def work(at: int) -> None:
+            nonlocal size
+            try:
+                values = [load(number, at) for number in range(len(self._keys))]
+                used = 0
+                for run, count in self._stages:
+                    values = run(values, draws[at][used : used + count] if count else [])
+                    used += count
+            except DataError as error:
+                result.bad[rows[at]] = str(error)
+                return
+            for key, value, column in zip(self._keys, values, result.values, strict=True):
+                # A stored array is only lent to us.
+                column[rows[at]] = contiguous(value) if key else np.array(value, order="C")
+                with lock:
+                    size += value.nbytes
+            if size > MAX_RESULT_BYTES:
+                raise LimitError(
+                    f"{len(rows):,} rows of {self._names} come to more than {MAX_RESULT_BYTES:,} bytes; "
+                    "use a smaller batch, or Resize the images"
+                )
+
+        self._pool.run(work, range(len(rows)), parallel=self._parallel)
+        for name, column in zip(self._names, result.values, strict=True):
+            if len(found := {value.ndim for value in column.values()}) > 1:
+                raise ValueError(f"Plugin: rows of {name!r} have {sorted(found)} dimensions, expected the same in all")
+        result.seconds = time.perf_counter() - started
+        return result
+
+    def _stored(self, number: int, value: Array) -> Array:
+        if not self._bgr[number]:
+            return value
+        axis = 2 if self._layouts[number] is Layout.INTERLEAVED else 0
+        return np.flip(value, axis) if value.ndim == 3 and value.shape[axis] == 3 else value
+
+    def _uniform(self, seeds: Seeds, rows: list[int], count: int) -> list[list[float]]:
+        """Each row's draws: the top 53 bits of a hash of its seed and the draw's number."""
+        if not self._draws:
+            return []
+        if len(seeds) != count:
+            raise ValueError(f"the request has {len(seeds)} seeds, expected one for each of its {count} rows")
+        places = mix(self._salt, seeds[rows])[:, None] + np.arange(self._draws, dtype=np.uint64)
+        bits = mix(self._salt, places.ravel()).reshape(places.shape) >> np.uint64(11)
+        draws: list[list[float]] = (bits * 2.0**-53).tolist()
+        return draws
+
+
+def _layout(one: Input) -> Layout:
+    if one.field.kind == Field.IMAGE:
+        return Layout.FLAT if one.form == worker_pb2.INDEX else Layout.INTERLEAVED
+    if len(one.field.shape) == 3:
+        return Layout.INTERLEAVED if one.field.channels_last else Layout.PLANAR
+    return Layout.FLAT if len(one.field.shape) == 2 else Layout.OTHER

@@ -1,0 +1,82 @@
+"""Users' own transforms. A request can only name a function that whoever runs the worker has installed."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.errors import DataError
+from shardfeed.operations import from_argument
+from shardfeed.v1.transform_pb2 import Operation
+
+ENTRY_POINT_GROUP = "shardfeed.transforms"
+
+
+class Plugins:
+    """The public functions of these modules, and the entry points of installed packages."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._functions: dict[str, Callable[..., Any]] = {}
+        for name in modules:
+            try:
+                module = importlib.import_module(name)
+            except ImportError as error:
+                raise ValueError(f"cannot import plugin module {name!r}: {error}; put it on the Python path") from error
+            for attribute, value in vars(module).items():
+                # What a module merely imports is not offered, unless it says so in __all__.
+                own = getattr(value, "__module__", None) == name and not attribute.startswith("_")
+                if callable(value) and (attribute in module.__all__ if hasattr(module, "__all__") else own):
+                    self._functions[f"{name}.{attribute}"] = value
+
+    def find(self, name: str) -> Callable[..., Any]:
+        """The function of this name, which may leave out its module."""
+        matches = [full for full in self._functions if name in (full, full.rpartition(".")[2])]
+        if len(matches) > 1:
+            raise ValueError(f"Plugin: {name!r} could be any of {matches}; give the full name")
+        if matches:
+            return self._functions[matches[0]]
+        installed = entry_points(group=ENTRY_POINT_GROUP)
+        if name not in installed.names:
+            raise ValueError(
+                f"Plugin: {name!r} is not installed on this worker, which has {[*self._functions, *installed.names]}; "
+                "name its module in local(plugins=[...]) or with --plugin"
+            )
+        function: Callable[..., Any] = installed[name].load()
+        return function
+
+
+class PluginCall:
+    """One Plugin operation, checked against its function's signature."""
+
+    def __init__(self, op: Operation.Plugin, plugins: Plugins, fields: int) -> None:
+        self._name = op.name
+        self._function = plugins.find(op.name)
+        self._arguments = {key: from_argument(value) for key, value in op.arguments.items()}
+        try:
+            inspect.signature(self._function).bind(*[None] * fields, rng=None, **self._arguments)
+        except TypeError as error:
+            raise ValueError(
+                f"Plugin: {op.name!r} cannot take {fields} field(s), rng= and {list(self._arguments)}: {error}"
+            ) from error
+
+    def __call__(self, values: list[Array], draws: list[float]) -> list[Array]:
+        rng = np.random.Generator(np.random.PCG64(int(draws[0] * 2**53)))
+        # The function gets copies and its results are copied: it may write in place, or reuse a buffer.
+        copies = [np.array(value, order="C") for value in values]
+        try:
+            returned = self._function(*copies, rng=rng, **self._arguments)
+            results = [np.array(value, order="C") for value in (returned if len(values) > 1 else [returned])]
+        except Exception as error:
+            raise DataError(f"plugin {self._name!r} raised {type(error).__name__}: {error}") from error
+        if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
+            raise ValueError(
+                f"Plugin: {self._name!r} returned {type(returned).__name__}, "
+                f"expected an array of numbers for each of its {len(values)} field(s)"
+            )
+        return [value.astype(value.dtype.newbyteorder("="), copy=False) for value in results]
