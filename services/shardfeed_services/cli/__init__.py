@@ -7,7 +7,7 @@ import sys
 import typer
 
 from shardfeed.errors import ShardfeedError
-from shardfeed_services.cli import serve, servers
+from shardfeed_services.cli import bench, demo, inspect, register, serve, servers
 from shardfeed_services.lifecycle import exit_within, one_line
 from shardfeed_services.supervisor.keeper import StartError
 
@@ -18,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, and so tokens
     rich_markup_mode="markdown",
 )
-for command in (serve.serve, servers.coordinator, servers.worker):
+for command in (demo.demo, inspect.inspect, bench.bench):
+    app.command(rich_help_panel="Try it")(command)
+for command in (serve.serve, servers.coordinator, servers.worker, register.register):
     app.command(rich_help_panel="Run a cluster")(command)
 
 

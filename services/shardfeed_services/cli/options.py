@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import quote
 
 import typer
 
 from shardfeed_services.security import resolve
 from shardfeed_services.settings import Security
+
+# By hand, since a Sentinel URL lists several hosts, and since urllib's errors would quote the password.
+_URL = re.compile(r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^:@/]*)(?::(?P<password>[^/]*))?@)?(?P<rest>.*)")
 
 
 def flag(name: str, help: str, **more: Any) -> Any:
@@ -36,6 +40,9 @@ LogLevel = Annotated[Level, flag("--log-level", "The least that is logged.")]
 Host = Annotated[str, flag("--host", "Where to listen. Beyond loopback this needs a token, and TLS or --plaintext.")]
 Port = Annotated[int, flag("--port", "The gRPC port; 0 takes a free one.", min=0, max=65535)]
 HttpPort = Annotated[int, flag("--http-port", "The HTTP port; 0 takes a free one.", min=0, max=65535)]
+Storage = Annotated[
+    str | None, flag("--storage", "The same on all workers that see the same files.", show_default="the host name")
+]
 Plugins = Annotated[list[str] | None, flag("--plugin", "A module with transforms or formats. May be repeated.")]
 CacheBytes = Annotated[
     int | None,
@@ -89,19 +96,16 @@ def server_security(
 
 def redis_url(url: str, password_file: Path | None) -> str:
     """`url` with its password. Refuses one that came with a password on the command line."""
-    scheme, separator, rest = url.partition("://")
-    if not separator:
+    parts = _URL.fullmatch(url)
+    if not parts:
         raise ValueError("--redis must be a URL, such as redis://host:6379")
-    parts = urlsplit(url)
-    has_password = parts.password or any("password" in name for name in parse_qs(parts.query))
-    if has_password and any(url in argument for argument in sys.argv):
+    if (parts["password"] or "password=" in parts["rest"]) and any(url in argument for argument in sys.argv):
         raise ValueError(
             "--redis holds a password, which every user of this machine can read in the process list; "
             "put the URL in SHARDFEED_REDIS, or the password in SHARDFEED_REDIS_PASSWORD"
         )
     if password := secret("SHARDFEED_REDIS_PASSWORD", password_file):
-        hosts = parts.netloc.rpartition("@")[2]
-        return f"{scheme}://{parts.username or ''}:{quote(password, safe='')}@{hosts}{rest[len(parts.netloc) :]}"
+        return f"{parts['scheme']}://{parts['user'] or ''}:{quote(password, safe='')}@{parts['rest']}"
     return url
 
 
@@ -113,6 +117,13 @@ def addresses(given: list[str]) -> list[str]:
         if not host or not port.isdigit() or "/" in host:
             raise ValueError(f"{address!r} is not an address; give HOST:PORT, such as 127.0.0.1:7400")
     return found
+
+
+def importable(plugins: list[str] | None) -> list[str]:
+    """The modules of `--plugin`, which may also lie in the current folder."""
+    if plugins:
+        sys.path.append(os.getcwd())
+    return plugins or []
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -56,6 +56,7 @@ def serve(
     redis: Annotated[
         str | None, flag("--redis", "The URL of a Redis, with no password in it.", show_default="an embedded one")
     ] = None,
+    storage: options.Storage = None,
     plugins: options.Plugins = None,
     cache_bytes: options.CacheBytes = None,
     threads: options.Threads = None,
@@ -79,9 +80,11 @@ def serve(
     security = options.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
     paths = [os.path.abspath(os.path.expanduser(path)) for path in paths or []]
     folders = [root.absolute() for root in roots or [*map(_folder_of, paths)] or [Path.cwd()]]
-    worker = options.given(advertise=advertise, plugins=plugins, cache_bytes=cache_bytes, threads=threads)
-    if plugins:
-        worker["python_path"] = [*sys.path, os.getcwd()]
+    worker = options.given(
+        advertise=advertise, storage=storage, plugins=plugins, cache_bytes=cache_bytes, threads=threads
+    )
+    if options.importable(plugins):
+        worker["python_path"] = sys.path
     blueprint = Blueprint(
         security=dataclasses.asdict(security),
         coordinator={"host": host, "port": port, "http_port": http_port},

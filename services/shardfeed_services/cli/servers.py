@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -59,9 +57,7 @@ def worker(
         str | None,
         flag("--name", "Unique in the cluster. Keep it over restarts to keep its shards.", show_default="a new one"),
     ] = None,
-    storage: Annotated[
-        str | None, flag("--storage", "The same on all workers that see the same files.", show_default="the host name")
-    ] = None,
+    storage: options.Storage = None,
     plugins: options.Plugins = None,
     cache_bytes: options.CacheBytes = None,
     threads: options.Threads = None,
@@ -85,10 +81,9 @@ def worker(
         port=port,
         http_port=http_port,
         advertise=advertise,
-        **options.given(name=name, storage=storage, plugins=plugins, cache_bytes=cache_bytes, threads=threads),
+        plugins=options.importable(plugins),
+        **options.given(name=name, storage=storage, cache_bytes=cache_bytes, threads=threads),
     )
-    if plugins:
-        sys.path.append(os.getcwd())
     from shardfeed_services.worker.server import run_worker
 
     def ready(address: str) -> None:

@@ -1,0 +1,56 @@
+# Each target sets up its own virtual environment: a machine needs only Python 3.11 or later, and make.
+
+PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+VENV ?= .venv
+GPU_VENV ?= .venv-gpu
+INSTALL = -m pip install --quiet --disable-pip-version-check
+
+# Through the environment, so that a path with spaces or quotes stays whole.
+export DATA
+
+.PHONY: help demo test stubs test-gpu bench bench-gpu chaos
+
+help: ## List these targets. ARGS="..." passes arguments on.
+	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile | expand -t 17
+
+demo: $(VENV)/.installed-arrow ## Train a small model from two ranks; with DATA=path, stream your own data.
+	@$(VENV)/bin/python -m shardfeed_services demo $${DATA:+"$$DATA"} $(ARGS)
+
+test: $(VENV)/.installed-test ## Lint, check types and run the tests.
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -n 2 $(ARGS)
+
+stubs: ## Regenerate the gRPC stubs from proto/.
+	PYTHON="$(PYTHON)" scripts/stubs
+
+chaos: $(VENV)/.installed-test ## Run ten minutes of seeded random faults.
+	$(VENV)/bin/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.installed-bench ## Time Shardfeed beside its peers.
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+test-gpu: $(GPU_VENV)/.installed ## Run the tests that need a GPU.
+	$(GPU_VENV)/bin/python -m pytest tests/gpu $(ARGS)
+
+bench-gpu: $(GPU_VENV)/.installed ## Time delivery to a GPU.
+	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
+
+$(VENV)/bin/pip $(GPU_VENV)/bin/pip:
+	$(if $(PYTHON),,$(error Python 3.11 or later was not found; name one with PYTHON=path))
+	$(PYTHON) -m venv $(patsubst %/bin/pip,%,$@)
+
+$(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing Shardfeed into $(VENV) ..."
+	@$(VENV)/bin/python $(INSTALL) --editable '.[$*]'
+	@touch $@
+
+# This one also sees the training image's packages, so that torch and CUDA are not downloaded again.
+$(GPU_VENV)/.installed: pyproject.toml | $(GPU_VENV)/bin/pip
+	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' > "$$(echo $(GPU_VENV)/lib/*/site-packages)/image.pth"
+	$(GPU_VENV)/bin/python $(INSTALL) --editable . pytest pytest-timeout hypothesis
+	$(GPU_VENV)/bin/python -c 'import cupy' 2>/dev/null || $(GPU_VENV)/bin/python $(INSTALL) --editable \
+		".[cuda$$($(PYTHON) -c 'import torch; print((torch.version.cuda or "12")[:2])' 2>/dev/null || echo 12)]"
+	@touch $@
