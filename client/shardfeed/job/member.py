@@ -1,0 +1,260 @@
+"""One rank's membership of a job."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
+from shardfeed.job.identity import expects_company, identify, why_apart
+from shardfeed.job.ledger import Ledger, Tally, furthest
+from shardfeed.job.reporter import Rates, Reporter
+from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
+from shardfeed.v1 import jobs_pb2
+from shardfeed.v1.jobs_pb2_grpc import JobsStub
+
+if TYPE_CHECKING:
+    from shardfeed.cluster import Cluster
+    from shardfeed.order.settings import Order
+    from shardfeed.ranks import Placement
+    from shardfeed.views.base import View
+
+logger = logging.getLogger("shardfeed")
+
+_SEEDS_AHEAD = 3000
+_BLOCKS_HELD = 4
+# The first few ends of an epoch are reported at once, so that a job which is over within a second is still checked.
+_PROMPT_FINISHES = 8
+# Rank 0 is the one that programs single out, and the one that others wait for while it writes a checkpoint.
+_ALONE_SECONDS_RANK_0 = 20.0
+_ALONE_SECONDS = 60.0
+
+
+class Job:
+    """Joins a job, holds its epoch seeds, and reports progress from a thread of its own.
+
+    Only joining, and an epoch far from any asked for before, need the coordinator. A forked child gets the same seeds
+    and reports nothing: the rank is still its parent.
+    """
+
+    def __init__(
+        self, cluster: Cluster, view: View, order: Order, placement: Placement, name: str | None, timeout: float
+    ) -> None:
+        if name is not None:
+            check_name(name)
+        apart = why_apart(placement, name, cluster.private, cluster.connection.coordinators)
+        if order.seed is None and apart:
+            raise ValueError(
+                f"seed=None has the coordinator draw one seed for all {placement.world_size} ranks, but {apart}; "
+                "pass an integer seed, or connect all ranks to one cluster and give them one job= name"
+            )
+        self.name, self._lineage = identify(view.fingerprint, placement, name)
+        self.failure: Exception | None = None
+        self.diagnosis: Callable[[], tuple[str, int]] = lambda: ("trainer", 0)
+        self.steps = 0
+        """The steps in an epoch, for progress bars, if the loader knows them without planning it."""
+        self._cluster, self._view, self._order, self._placement = cluster, view, order, placement
+        self._timeout = timeout
+        self._settings = settings_of(view, order)
+        self._member = secrets.token_hex(8)
+        self._pid = os.getpid()
+        self._closed = False
+        self._lonely = expects_company(placement, apart is None)
+        self._finishes = 0
+        self._latest_epoch = 0
+        self._skips_told: dict[int, int] = {}
+
+        reply = self._join(None, timeout)
+        self.seed: int = reply.seed
+        self._ticket = reply.ticket
+        self._seeds: dict[int, Sequence[int]] = {0: reply.epoch_seeds}
+        self._note_company(reply.ranks_joined)
+        self._parting = self._unfinished_predecessor()
+        self._ledger = Ledger(reply.epochs_kept, self._parting.status.skips[0] if self._parting else None)
+        self._lineage.glanced.append(self.name)
+        self._rates = Rates()
+        self._reporter = Reporter(self._exchange)
+        self._reporter.start()
+        how = "detected" if placement.detected else "given"
+        logger.info(
+            "job %s: rank %d of %d (%s), seed %d", self.name, placement.rank, placement.world_size, how, self.seed
+        )
+
+    def epoch_seed(self, epoch: int) -> int:
+        """The seed that the coordinator issued for an epoch. Safe for threads."""
+        self._latest_epoch = epoch
+        return self._seed_block(epoch // SEED_BLOCK, self._timeout)[epoch % SEED_BLOCK]
+
+    def begin(self, epoch: int, step: int) -> Tally:
+        """Starts a reading of an epoch, whether or not the last was finished."""
+        return self._ledger.begin(epoch, step) if self._active() else Tally(step)
+
+    def finish(self, dropped: int) -> None:
+        """Notes that the epoch was read to its end. Raises ConflictError if the ranks are out of step."""
+        if not self._active():
+            return
+        self._ledger.finish(dropped)
+        self._finishes += 1
+        prompt = self._finishes <= _PROMPT_FINISHES
+        if self._placement.world_size > 1 and (prompt or self._ledger.skips() != self._skips_told):
+            self._reporter.flush()
+        elif prompt:
+            self._reporter.wake()
+        if self._lonely and self._lineage.accompanied != self._settings:
+            self._await_company()
+        self._lonely = False
+        if self.failure:
+            raise self.failure
+
+    def close(self) -> None:
+        """Leaves the job. Safe to repeat, and from a finalizer."""
+        if self._active():
+            self._closed = True
+            self._reporter.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _active(self) -> bool:
+        return not self._closed and os.getpid() == self._pid
+
+    def _call(self, method: str, request: object, timeout: float = 0.0) -> Any:
+        return self._cluster.connection.call(JobsStub, method, request, timeout)
+
+    def _join(self, held_seed: int | None, timeout: float) -> jobs_pb2.JoinReply:
+        arrays: dict[str, bytes] = {}
+        request = jobs_pb2.JoinRequest(
+            name=self.name,
+            view=self._view.to_proto(arrays),
+            order=self._order.to_proto(arrays),
+            rank=self._placement.rank,
+            member=self._member,
+            settings=self._settings,
+            held_seed=held_seed,
+        )
+        self._cluster.put_arrays(arrays, timeout)
+        reply: jobs_pb2.JoinReply = self._call("Join", request, timeout)
+        return reply
+
+    def _call_as_member(self, method: str, request: Callable[[], object], timeout: float = 0.0) -> Any:
+        """Calls, joining again first if the coordinator has lost the job."""
+        with contextlib.suppress(NotFoundError):
+            return self._call(method, request(), timeout)
+        try:
+            self._ticket = self._join(self.seed, timeout).ticket
+        except ConflictError as error:
+            self.failure = error
+            raise
+        if os.getpid() == self._pid:
+            self._ledger.resend()
+        return self._call(method, request(), timeout)
+
+    def _seed_block(self, block: int, timeout: float) -> Sequence[int]:
+        seeds = self._seeds.get(block)
+        if seeds is None:
+            seeds = self._call_as_member(
+                "GetEpochSeeds",
+                lambda: jobs_pb2.EpochSeedsRequest(
+                    job=self.name, first=block * SEED_BLOCK, count=SEED_BLOCK, run=self._ticket.run
+                ),
+                timeout,
+            ).seeds
+            # Replaced whole, so that other threads need no lock.
+            self._seeds = dict([*self._seeds.items(), (block, seeds)][-_BLOCKS_HELD:])
+        return seeds
+
+    def _exchange(self, closing: bool) -> None:
+        """Runs on the reporter's thread."""
+        try:
+            if closing:
+                report = self._report(left=True)
+                self._lineage.parting = self._settings, report
+                reply = self._call("Report", report)
+            else:
+                reply = self._call_as_member("Report", lambda: self._report(left=False))
+        except Exception:
+            self._ledger.resend()
+            raise
+        self._note_company(reply.ranks_joined)
+        if reply.conflict and self.failure is None:
+            self.failure = ConflictError(reply.conflict)
+            if closing:
+                logger.error("%s", reply.conflict)
+        self._tell_predecessors_job()
+        if not closing:
+            self._seed_block((self._latest_epoch + _SEEDS_AHEAD) // SEED_BLOCK, 0.0)
+
+    def _report(self, left: bool) -> jobs_pb2.ReportRequest:
+        report = self._ledger.take()
+        report.job = self.name
+        status = report.status
+        status.ticket.CopyFrom(self._ticket)
+        status.left = left
+        status.steps = self.steps or status.steps
+        status.bottleneck, status.failovers = self.diagnosis()
+        self._rates.fill(status)
+        self._skips_told = {skip.epoch: skip.step for skip in status.skips}
+        if self._ledger.trained and self.name in self._lineage.glanced:
+            self._lineage.glanced.remove(self.name)
+        return report
+
+    def _unfinished_predecessor(self) -> jobs_pb2.ReportRequest | None:
+        """What to report to the job of the loader before this one, should this one skip the rest of its epoch."""
+        parting, self._lineage.parting = self._lineage.parting, None
+        if parting is None or parting[0] != self._settings:
+            return None
+        last = parting[1]
+        if not last.epochs or last.epochs[-1].finished:
+            return None
+        report = jobs_pb2.ReportRequest(job=last.job, status=last.status)
+        del report.status.skips[:]
+        report.status.skips.add(epoch=last.epochs[-1].epoch, step=furthest(last.epochs[-1]))
+        return report
+
+    def _tell_predecessors_job(self) -> None:
+        report = self._parting
+        if report and report.job != self.name and report.status.skips[0].epoch in self._skips_told:
+            with contextlib.suppress(NotFoundError):
+                if conflict := self._call("Report", report).conflict:
+                    self.failure = self.failure or ConflictError(conflict)
+            self._parting = None
+
+    def _note_company(self, ranks_joined: int) -> None:
+        if ranks_joined > 1:
+            self._lineage.accompanied = self._settings
+
+    def _await_company(self) -> None:
+        rank, world_size = self._placement.rank, self._placement.world_size
+        patience = min(self._timeout, _ALONE_SECONDS if rank else _ALONE_SECONDS_RANK_0)
+        deadline = time.monotonic() + patience
+        pause = 0.01
+        while self._reporter.flush() and self._lineage.accompanied != self._settings and not self.failure:
+            if self._others_count_fewer():
+                return
+            if time.monotonic() >= deadline:
+                self.failure = ConflictError(
+                    f"rank {rank} of {world_size} finished an epoch of job {self.name!r} alone, and no other rank "
+                    f"joined within {patience:g} s, so only 1/{world_size} of the data was read. To read all of it on "
+                    "one rank, pass rank=0, world_size=1. If the others are only late, pass "
+                    f"rank={rank}, world_size={world_size}, which turns this check off"
+                )
+                return
+            time.sleep(pause)
+            pause = min(2 * pause, 0.25)
+
+    def _others_count_fewer(self) -> bool:
+        """Whether other ranks read with these settings in a job where this one only glanced."""
+        for name in list(self._lineage.glanced):
+            with contextlib.suppress(NotFoundError, UnavailableError):
+                job = self._call("GetJob", jobs_pb2.JobRef(name=name))
+                if dict(job.settings) == self._settings and job.ranks_joined > 1 and job.seed == self.seed:
+                    return True
+        return False

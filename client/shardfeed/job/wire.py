@@ -1,0 +1,52 @@
+"""What clients and the coordinator both know about jobs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shardfeed.order.settings import Order
+from shardfeed.v1 import jobs_pb2
+from shardfeed.v1.jobs_pb2_grpc import JobsStub
+
+if TYPE_CHECKING:
+    from shardfeed.cluster import Cluster
+    from shardfeed.views.base import View
+
+MAX_NAME_LENGTH = 200
+SEED_BLOCK = 4096
+BAD_LISTED = 100
+BAD_TEXT_LENGTH = 500
+SKIPS_LISTED = 8
+STOPS_LISTED = 5
+
+
+def check_name(name: object) -> None:
+    """Raises unless `name` can name a job, in a REST path too."""
+    if not isinstance(name, str):
+        raise TypeError(f"job is {name!r}; expected a name")
+    if len(name) > MAX_NAME_LENGTH or not name.isprintable() or "/" in name or name in ("", ".", ".."):
+        raise ValueError(
+            f"the job's name is {name[:MAX_NAME_LENGTH]!r}; expected 1 to {MAX_NAME_LENGTH} printable characters, "
+            "with no slash"
+        )
+
+
+def settings_of(view: View, order: Order) -> dict[str, str]:
+    """What the ranks of a job must agree on, as it is shown when they do not."""
+    settings = {name: repr(value) for name, value in order.describe().items()}
+    return settings | {"view": f"{view.fingerprint} ({len(view)} samples)"}
+
+
+def open_job(cluster: Cluster, job: jobs_pb2.Job | jobs_pb2.JoinRequest) -> tuple[View, Order]:
+    """The view and the order that a message names, checked against each other."""
+    order = Order.from_proto(job.order, cluster.array)
+    view = cluster.view(job.view)
+    order.check(view)
+    return view, order
+
+
+def fetch_job(cluster: Cluster, name: str, epoch: int) -> tuple[View, Order, int]:
+    """What a job reads, with the seed of one epoch."""
+    job = cluster.connection.call(JobsStub, "GetJob", jobs_pb2.JobRef(name=name))
+    record = cluster.connection.call(JobsStub, "GetEpoch", jobs_pb2.EpochRef(job=name, epoch=epoch))
+    return *open_job(cluster, job), record.seed

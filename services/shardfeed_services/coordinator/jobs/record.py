@@ -1,0 +1,127 @@
+"""Answers questions about jobs: what they read, how each epoch went, and which samples a step holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shardfeed import reading
+from shardfeed.arrays import Ints
+from shardfeed.errors import NotFoundError
+from shardfeed.job.wire import open_job
+from shardfeed.order.hashing import epoch_seed
+from shardfeed.order.plan import Plan
+from shardfeed.v1 import jobs_pb2 as pb
+from shardfeed_services.coordinator.jobs import verdicts
+from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
+from shardfeed_services.coordinator.jobs.store import Store, Stored
+
+if TYPE_CHECKING:
+    from shardfeed.cluster import Cluster
+    from shardfeed.order.steps import Steps
+    from shardfeed.views.base import View
+
+_BAD_LISTED = 1000
+_RANKS_A_PAGE = 256
+_IDS_A_PAGE = 1 << 17
+_MAX_COUNT = 2**64 - 1
+
+
+class Record:
+    """Reads only."""
+
+    def __init__(self, store: Store, cluster: Callable[[], Cluster]) -> None:
+        self._store = store
+        self._cluster = cluster
+
+    def running(self) -> list[Stored]:
+        """The jobs that some rank seems to be in still, the latest first."""
+        return [
+            stored
+            for stored in self._store.recent(verdicts.SILENT_SECONDS)
+            if (stored.silent or stored.now - stored.seen < verdicts.QUIET_SECONDS)
+            and verdicts.is_running(stored.now, self._store.ranks(stored.job).values(), stored.silent_seen)
+        ]
+
+    def epoch(self, job: pb.Job, epoch: int) -> pb.Epoch:
+        """An epoch's seed, and what the ranks have reported of it."""
+        world_size = job.order.world_size
+        seed = _seed(job, epoch)
+        records = self._store.epoch(job, epoch, range(world_size))
+        totals = {
+            name: min(sum(getattr(record, name) for record in records.values()), _MAX_COUNT)
+            for name in ("delivered", "filler", "bad_count")
+        }
+        return pb.Epoch(
+            epoch=epoch,
+            seed=seed,
+            delivered=totals["delivered"],
+            filler=totals["filler"],
+            bad_count=totals["bad_count"],
+            dropped=max((record.dropped for record in records.values()), default=0),
+            bad=islice((cause for record in records.values() for cause in record.bad), _BAD_LISTED),
+            behind=verdicts.behind(world_size, records),
+            finished=sum(record.finished for record in records.values()) == world_size,
+            ranks=records,
+        )
+
+    def step(self, request: pb.StepRequest) -> pb.Step:
+        """Plans one step again, as each rank does."""
+        job = self._store.get(request.job).job
+        world_size = job.order.world_size
+        if request.first_rank >= world_size:
+            raise ValueError(f"first_rank is {request.first_rank}; expected 0 to {world_size - 1}")
+        seed = _seed(job, request.epoch)
+        cluster = self._cluster()
+        view, order = open_job(cluster, job)
+        plan = Plan(view, order, _Lengths(partial(reading.lengths, cluster, view)))
+        cursor = plan.seek(request.epoch, request.step, seed)
+        step, ids = pb.Step(), 0
+        for rank in range(request.first_rank, world_size):
+            if len(step.ranks) == _RANKS_A_PAGE or ids >= _IDS_A_PAGE:
+                step.next_rank = rank
+                break
+            block = next(plan.steps(cursor, rank, seed), None)
+            if block is None:
+                raise NotFoundError(f"epoch {request.epoch} has steps 0 to {request.step - 1}, so no {request.step}")
+            step.ranks.append(_samples(view, rank, block[:1]))
+            ids += len(step.ranks[-1].ids)
+        return step
+
+
+class _Lengths:
+    """Every rank plans the same window, so the workers are asked for it once."""
+
+    def __init__(self, fetch: Callable[[str, Ints], Ints]) -> None:
+        self._fetch = fetch
+        self._windows: dict[tuple[str, bytes], Ints] = {}
+
+    def __call__(self, field: str, positions: Ints) -> Ints:
+        key = field, positions.tobytes()
+        if key not in self._windows:
+            self._windows = dict([*self._windows.items(), (key, self._fetch(field, positions))][-4:])
+        return self._windows[key]
+
+
+def _seed(job: pb.Job, epoch: int) -> int:
+    if epoch > MAX_EPOCH:
+        raise ValueError(f"epoch is {epoch}; expected at most {MAX_EPOCH}")
+    return epoch_seed(job.seed, epoch)
+
+
+def _samples(view: View, rank: int, step: Steps) -> pb.Step.Rank:
+    ids, sources = np.empty((2, len(step.positions)), np.int64)
+    for part in view.resolve(step.positions):
+        rows = slice(None) if part.rows is None else part.rows
+        ids[rows], sources[rows] = part.ids[0], part.branch
+    return pb.Step.Rank(
+        rank=rank,
+        ids=ids.tolist(),
+        positions=step.positions.tolist(),
+        valid=step.valid.tolist(),
+        sources=sources.tolist() if view.mixed else [],
+    )

@@ -1,0 +1,110 @@
+"""The coordinator's decisions about jobs, as pure functions of the clock and the state."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from enum import Enum
+
+from shardfeed.job.ledger import furthest
+from shardfeed.v1 import jobs_pb2 as pb
+
+# Ranks report once a second, so one that says nothing for three is taken for dead.
+TAKEOVER_SECONDS = 3.0
+# How long a job counts as running after its last sign of life: if its ranks report, and if they do not.
+QUIET_SECONDS = 15.0
+SILENT_SECONDS = 3600.0
+# Frameworks fetch one batch ahead, so ranks that stop together may differ by a step.
+_SLACK_STEPS = 1
+_RANKS_NAMED = 8
+
+
+class Contest(Enum):
+    """What becomes of a rank that asks to join with other settings."""
+
+    REFUSE = "refuse"
+    WAIT = "wait"
+    TAKE_OVER = "take over"
+
+
+def mismatch(job: pb.Job, settings: Mapping[str, str], rank: int, held_seed: int | None) -> str | None:
+    """How a rank's settings differ from the job's, or None."""
+    ours, theirs = dict(job.settings), dict(settings)
+    if ours == theirs and held_seed is not None:
+        ours["seed"], theirs["seed"] = str(job.seed), str(held_seed)
+    differences = [
+        f"{name} is {theirs.get(name)} on rank {rank} and {ours.get(name)} in the job"
+        for name in sorted(ours.keys() | theirs.keys())
+        if ours.get(name) != theirs.get(name)
+    ]
+    return "; ".join(differences) or None
+
+
+def contest(now: float, asked: float, ranks: Collection[pb.RankStatus], silent_seen: float | None) -> Contest:
+    """Decides for a newcomer that first asked at `asked`.
+
+    Only a report made since then proves that the job lives: one from just before may be the last of a program that was
+    killed and restarted at once. `silent_seen` is the last sign of life of a job whose ranks do not all report.
+    """
+    present = [rank for rank in ranks if not rank.left]
+    if any(rank.seen > asked for rank in present) or (silent_seen is not None and now - silent_seen < SILENT_SECONDS):
+        return Contest.REFUSE
+    return Contest.WAIT if present and now - asked < TAKEOVER_SECONDS else Contest.TAKE_OVER
+
+
+def is_running(now: float, ranks: Collection[pb.RankStatus], silent_seen: float | None) -> bool:
+    """Whether some rank seems to be there still."""
+    if silent_seen is not None and now - silent_seen < SILENT_SECONDS:
+        return True
+    return any(not rank.left and now - rank.seen < QUIET_SECONDS for rank in ranks)
+
+
+def contemporaries(one: pb.RankStatus, other: pb.RankStatus) -> bool:
+    """False if either may be left over from before a restart that the other came with."""
+    return all(not a.ticket.successor or b.seen >= a.ticket.joined for a, b in ((one, other), (other, one)))
+
+
+def abandonment(
+    name: str, ranks: Mapping[int, pb.RankStatus], epochs: Mapping[int, Mapping[int, pb.RankEpoch]]
+) -> pb.Verdict | None:
+    """Finds an epoch that some ranks skipped the rest of while another read on. `epochs` has each rank's record."""
+    skippers: dict[tuple[int, int], list[pb.RankStatus]] = {}
+    for status in ranks.values():
+        for skip in status.skips:
+            skippers.setdefault((skip.epoch, skip.step), []).append(status)
+    for (epoch, step), culprits in sorted(skippers.items()):
+        for rank, record in epochs.get(epoch, {}).items():
+            witness = ranks.get(rank)
+            if witness is None or witness.ticket.member != record.member or not _read_past(record, step):
+                continue
+            guilty = [each for each in culprits if each.ticket.rank != rank and contemporaries(each, witness)]
+            if guilty:
+                return pb.Verdict(reason=_accusation(name, guilty, epoch, step, rank, record), culprit=guilty[0])
+    return None
+
+
+def behind(world_size: int, records: Mapping[int, pb.RankEpoch]) -> list[int]:
+    """The ranks that have not come as far in an epoch as the foremost."""
+    lead = max((record.step for record in records.values()), default=0)
+    return [rank for rank in range(world_size) if (records[rank].step if rank in records else 0) < lead]
+
+
+def _read_past(record: pb.RankEpoch, step: int) -> bool:
+    # A rank that once stopped at the same place runs the same program, and has since come back to the epoch.
+    if any(abs(stop - step) <= _SLACK_STEPS for stop in record.stops):
+        return False
+    # In an epoch of two steps, a look at the first batch is within the slack of the end.
+    return furthest(record) > step + _SLACK_STEPS or (record.finished and record.step > step == 1)
+
+
+def _accusation(
+    name: str, guilty: list[pb.RankStatus], epoch: int, step: int, witness: int, record: pb.RankEpoch
+) -> str:
+    numbers = sorted(each.ticket.rank for each in guilty)
+    who = ", ".join(f"rank {number}" for number in numbers[:_RANKS_NAMED])
+    if len(numbers) > _RANKS_NAMED:
+        who += f" and {len(numbers) - _RANKS_NAMED} more"
+    return (
+        f"{who} of job {name!r} abandoned epoch {epoch} at step {step} and went on to a later one, while rank "
+        f"{witness} read on to step {furthest(record)}, so the ranks' samples overlap. Use loader.peek() to look at a "
+        "batch, or break on all ranks at the same step"
+    )
