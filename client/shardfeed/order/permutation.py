@@ -49,7 +49,8 @@ def _sort(size: int, keys: Seeds, positions: Ints, inverse: bool) -> Ints:
     orders = mix(keys[changes, None], np.arange(size)).argsort(axis=1)
     if inverse:
         orders = orders.argsort(axis=1)
-    return orders[changes.cumsum() - 1, positions]
+    items: Ints = orders[changes.cumsum() - 1, positions]
+    return items
 
 
 def _walk(size: int, keys: Seeds, positions: Ints, inverse: bool) -> Ints:

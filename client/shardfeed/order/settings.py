@@ -205,7 +205,8 @@ class Order:
 
     def to_proto(self, arrays: dict[str, bytes]) -> order_pb2.Order:
         """The wire form. The weights go into `arrays`, under their digest."""
-        values = self.describe() | {name: choices.index(getattr(self, name)) for name, choices in _CHOICES.items()}
+        values = self.describe()
+        values.update((name, choices.index(values[name])) for name, choices in _CHOICES.items())
         del values["epoch_size"]
         values["epoch_fraction" if isinstance(self.epoch_size, float) else "epoch_count"] = self.epoch_size
         if self.weights is not None:

@@ -59,4 +59,5 @@ def _high_product(values: Seeds, factor: np.uint64) -> Seeds:
     high, low = values >> _HALF, values & _LOW
     middle = high * (factor & _LOW) + (low * (factor & _LOW) >> _HALF)
     carry = (middle & _LOW) + low * (factor >> _HALF)
-    return high * (factor >> _HALF) + (middle >> _HALF) + (carry >> _HALF)
+    product: Seeds = high * (factor >> _HALF) + (middle >> _HALF) + (carry >> _HALF)
+    return product
