@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,8 @@ def _decode(data: Array, *, rgb: bool) -> Array:
     try:
         image = _open(content)
         check_pixels("the image", image.height, image.width)
+        if (pixels := _unscaled_pnm(image, content, rgb)) is not None:
+            return pixels
         if image.mode[0] in "IF":
             pixels = np.asarray(image)
             # Pillow widens the 16 bits of these formats to 32.
@@ -85,6 +88,18 @@ def _decode(data: Array, *, rgb: bool) -> Array:
         raise DataError(f"the image cannot be decoded ({type(error).__name__}: {error})") from error
 
 
+def _unscaled_pnm(image: Any, content: bytes, rgb: bool) -> Array | None:
+    """The values of a binary PGM or PPM as stored, where Pillow's stretch to the header's maximum would lose them."""
+    if not image.tile or image.tile[0][0] != "ppm":
+        return None
+    _, _, offset, (*_, maximum) = image.tile[0]
+    if rgb and maximum <= 255:
+        return None
+    shape = (image.height, image.width, 3) if image.mode == "RGB" else (image.height, image.width)
+    dtype = np.dtype(np.uint8 if maximum <= 255 else np.uint16)
+    return np.frombuffer(content, dtype.newbyteorder(">"), math.prod(shape), offset).reshape(shape).astype(dtype)
+
+
 def _deep_colour(image: ImageFile.ImageFile, content: bytes) -> Array | None:
     """The uint16 pixels of an image with several channels of more than 8 bits, for which Pillow has no mode."""
     base, _, depth = _raw_mode(image).partition(";")
@@ -96,9 +111,6 @@ def _deep_colour(image: ImageFile.ImageFile, content: bytes) -> Array | None:
         return pixels
     if not _is_deep(image, content):
         return None
-    if content.startswith(b"P6"):
-        values = np.frombuffer(content, ">u2", image.height * image.width * 3, image.tile[0][2])
-        return values.reshape(image.height, image.width, 3).astype(np.uint16)
     raise DataError(
         f"this {image.format} image has more than 8 bits a channel, which would be lost; "
         "store it as PNG, or decode it in the client with decode=False"

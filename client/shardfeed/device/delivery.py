@@ -1,0 +1,70 @@
+"""The last stage of a loader: `device=`, `framework=`, `dtype=` and Normalize."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import numpy as np
+
+from shardfeed.batch import Batch
+from shardfeed.device.cuda import CudaDelivery, gpu_number
+from shardfeed.device.frameworks import Framework, open_framework
+from shardfeed.device.recipe import Recipe
+from shardfeed.normalize import Normalize
+
+
+class Delivery(Protocol):
+    def stage(self, batch: Batch) -> Batch:
+        """Does what can be done ahead of time. Called on background threads, several at once."""
+
+    def deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Hands staged batches over, in the caller's thread. It may take one more from `batches` than it has given."""
+
+    def close(self) -> None:
+        """Frees what it holds. Batches that were handed over stay valid."""
+
+
+def open_delivery(
+    device: str,
+    framework: str | None,
+    normalize: Mapping[str, Normalize],
+    cast: Mapping[str, str],
+    pad_values: Mapping[str, int | float],
+) -> Delivery:
+    """DeviceError if the device or the framework cannot be used: there is no fallback."""
+    gpu = gpu_number(device)
+    library = open_framework(framework, on_gpu=gpu is not None)
+    recipe = Recipe(normalize, cast, pad_values, library)
+    return HostDelivery(recipe, library) if gpu is None else CudaDelivery(gpu, recipe, library)
+
+
+class HostDelivery:
+    """All the work is done while staging, so that handing over only wraps the arrays."""
+
+    def __init__(self, recipe: Recipe, framework: Framework | None) -> None:
+        self._recipe = recipe
+        self._framework = framework
+
+    def stage(self, batch: Batch) -> Batch:
+        self._recipe.finish_on_host(batch)
+        if self._framework:
+            for name, value in batch.items():
+                if isinstance(value, np.ndarray):
+                    batch[name] = self._framework.lay_out(value)
+        return batch
+
+    def deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return batches if self._framework is None else self._wrapped(batches, self._framework)
+
+    def close(self) -> None:
+        pass
+
+    def _wrapped(self, batches: Iterator[Batch], framework: Framework) -> Iterator[Batch]:
+        for staged in batches:
+            batch = copy.copy(staged)
+            for name, value in staged.items():
+                if isinstance(value, np.ndarray):
+                    batch[name] = framework.wrap(value, bfloat16=self._recipe.cast.get(name) == "bfloat16")
+            yield batch
