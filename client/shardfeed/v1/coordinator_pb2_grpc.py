@@ -83,7 +83,7 @@ class CoordinatorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetDataset(self, request, context):
-        """Gives one version of a dataset.
+        """Gives one version of a dataset. UNAVAILABLE while workers may still restore it to a Redis that has lost it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -112,6 +112,7 @@ class CoordinatorServicer(object):
 
     def PutArray(self, request_iterator, context):
         """Stores an array that a view or an order refers to. Fails if the digest is not that of the data.
+        An array holds up to 256 MiB, and expires a day after its last use unless a saved view or a running job has it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

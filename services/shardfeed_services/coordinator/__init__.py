@@ -1,1 +1,1 @@
-"""Owns datasets, shard assignments, jobs and epoch seeds. It is off the data path."""
+"""The coordinator: registers datasets, assigns shards to workers and keeps the record of jobs, all in Redis."""

@@ -1,0 +1,224 @@
+"""Turns an origin into a recorded dataset that workers are ready to serve."""
+
+from __future__ import annotations
+
+import posixpath
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Generator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from shardfeed.connection import Connection
+from shardfeed.errors import BusyError, ConflictError, DataError, LimitError, UnavailableError
+from shardfeed.v1.catalog_pb2 import Holding
+from shardfeed.v1.coordinator_pb2 import RegisterReply
+from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
+from shardfeed_services.coordinator.clock import Timing
+from shardfeed_services.coordinator.database import Database, claim
+from shardfeed_services.coordinator.datasets import Datasets, stamp_of
+from shardfeed_services.coordinator.naming import Entry, Place, check_name, choose_name, list_some
+from shardfeed_services.coordinator.routing import readable_shards
+from shardfeed_services.coordinator.scanning import prepare, scan
+from shardfeed_services.coordinator.sharding import cut_shards
+from shardfeed_services.coordinator.survey import POLL_SECONDS, WORK_SECONDS, Report, Survey, survey
+from shardfeed_services.coordinator.workers import Workers
+from shardfeed_services.schema import dataset_fingerprint, merge_fields
+
+MAX_PATHS = 100_000
+MAX_REGISTRATIONS = 32
+# Each caller holds a thread while it waits. The server has more than this, so heartbeats always find one.
+MAX_CALLERS = 1100
+_REPORT_SECONDS = 0.2
+# A source that kills whichever worker scans it must not take them all in turn.
+_ATTEMPTS = 2
+
+
+@dataclass
+class _Flight:
+    """One registration, which any number of callers follow. It goes on if they leave."""
+
+    began: float = field(default_factory=time.monotonic)
+    progress: Progress = field(default_factory=Progress)
+    result: Future[Dataset] = field(default_factory=Future)
+
+
+class Registrar:
+    """Callers of one coordinator share a flight; coordinators take turns, and the later one finds the work done."""
+
+    def __init__(
+        self, db: Database, datasets: Datasets, workers: Workers, connection: Connection, timing: Timing
+    ) -> None:
+        self._db = db
+        self._datasets = datasets
+        self._workers = workers
+        self._connection = connection
+        self._timing = timing
+        self._lock = threading.Lock()
+        self._flights: dict[tuple[str, bytes], _Flight] = {}
+        self._callers = threading.Semaphore(MAX_CALLERS)
+
+    def register(self, origin: Origin, name: str) -> Generator[RegisterReply]:
+        """Progress a few times a second, and last the dataset."""
+        arrived = time.monotonic()
+        if name:
+            check_name(name)
+        if not origin.paths or not all(path and "\0" not in path for path in origin.paths):
+            raise ValueError("register needs at least one path, and none that is empty or holds a NUL")
+        if len(origin.paths) > MAX_PATHS:
+            raise LimitError(f"{len(origin.paths):,} paths were given, but the limit is {MAX_PATHS:,}; use a glob")
+        if not self._callers.acquire(blocking=False):
+            raise BusyError(f"{MAX_CALLERS} callers are waiting for registrations already; try again shortly")
+        try:
+            while True:
+                flight = self._join(origin, name)
+                while not wait([flight.result], _REPORT_SECONDS).done:
+                    yield RegisterReply(progress=flight.progress)
+                dataset = flight.result.result()
+                if flight.began >= arrived:  # an earlier one may have looked before the caller wrote its files
+                    break
+        finally:
+            self._callers.release()
+        yield RegisterReply(dataset=dataset)
+
+    def _join(self, origin: Origin, name: str) -> _Flight:
+        key = (name, origin.SerializeToString(deterministic=True))
+
+        def fly(flight: _Flight) -> None:
+            try:
+                try:
+                    dataset = self._register(origin, name, lambda progress: setattr(flight, "progress", progress))
+                finally:
+                    with self._lock:
+                        del self._flights[key]
+                flight.result.set_result(dataset)
+            except Exception as error:
+                flight.result.set_exception(error)
+
+        with self._lock:
+            if key not in self._flights:
+                if len(self._flights) >= MAX_REGISTRATIONS:
+                    raise BusyError(f"{MAX_REGISTRATIONS} registrations are running already; try again shortly")
+                self._flights[key] = _Flight()
+                threading.Thread(target=fly, args=[self._flights[key]], name="register", daemon=True).start()
+            return self._flights[key]
+
+    def _register(self, origin: Origin, asked: str, report: Report) -> Dataset:
+        deadline, failures = time.monotonic() + WORK_SECONDS, 0
+        while time.monotonic() < deadline:
+            if self._datasets.recovering():
+                self._wait(report, "Waiting for the workers to report")
+                continue
+            found = survey(origin, self._workers, self._connection, self._timing, report)
+            if self._datasets.recovering():  # so the list of workers may have been short
+                continue
+            place = Place.of(origin, found.paths)
+            name, before = choose_name(asked, place, self._datasets.entry)
+            try:
+                if dataset := self._unchanged(before, place, found):
+                    return dataset
+                with claim(self._db, turn := f"shardfeed:registering:{name}") as ours:
+                    if ours and self._datasets.entry(name) == before:
+                        dataset = self._add_version(origin, name, before, place, found, report)
+                if dataset:
+                    return dataset
+            except UnavailableError as error:
+                self._db.ping()  # if it is Redis that is away, the caller tries again
+                if (failures := failures + 1) == _ATTEMPTS:
+                    raise DataError(
+                        f"workers were lost {failures} times while indexing {list_some(place.resolved)} ({error}); "
+                        "see their logs and memory limits, then register again"
+                    ) from None
+                continue
+            while self._db.exists(turn) and time.monotonic() < deadline:
+                self._wait(report, f"Waiting for another registration of {name}")
+        raise LimitError(f"registering {list_some(list(origin.paths))} took more than {WORK_SECONDS / 3600:g} hours")
+
+    @staticmethod
+    def _wait(report: Report, activity: str) -> None:
+        report(Progress(activity=activity))
+        time.sleep(POLL_SECONDS)
+
+    def _unchanged(self, before: Entry | None, place: Place, found: Survey) -> Dataset | None:
+        """The latest version, if it is still what the workers see."""
+        if not (before and before.dataset and before.place and before.place.reading == place.reading):
+            return None
+        dataset = self._datasets.get(before.dataset)
+        if [it.path for it in dataset.sources] != list(found.copies):
+            return None
+        listed = _positions(found)
+        readable = frozenset[int]().union(*readable_shards(dataset, list(listed.values())))
+        if len(readable) < len(dataset.shards) or not _stamps(found) <= self._datasets.stamps(dataset.id):
+            return None
+        held = self._workers.holdings(dataset.id, found.workers.values())
+        if behind := [name for name in listed if name not in held or list(held[name].sources) != listed[name]]:
+            ready = [name for name, holding in held.items() if holding.sources]
+            change = self._db.pipeline()
+            self._note(change, found, prepare(dataset, found, behind, ready, self._connection))
+            change.execute()
+        return dataset
+
+    def _add_version(
+        self, origin: Origin, name: str, before: Entry | None, place: Place, found: Survey, report: Report
+    ) -> Dataset | None:
+        """Scans, prepares and records. None if the name changed hands meanwhile."""
+        sources, scanners = scan(origin, found, self._connection, report)
+        _refuse_doubles(origin, sources, found)
+        dataset = Dataset(
+            name=name,
+            version=self._datasets.get(before.dataset).version + 1 if before and before.dataset else 1,
+            origin=origin,
+            sources=sources,
+            count=sum(source.count for source in sources),
+            fields=merge_fields(sources),
+            fingerprint=dataset_fingerprint(sources),
+            shards=cut_shards(sources, [frozenset(copies) for copies in found.copies.values()]),
+        )
+        dataset.id = self._datasets.new_id(dataset)
+        report(Progress(activity="Preparing the workers"))
+        with self._datasets.pending(dataset.id):
+            try:
+                holdings = prepare(dataset, found, list(_positions(found)), scanners, self._connection)
+                held = {position for holding in holdings.values() for position in holding.sources}
+                if lost := [it.path for position, it in enumerate(sources) if it.count and position not in held]:
+                    raise DataError(f"{list_some(lost)} changed while it was being registered; register it again")
+                if self._datasets.commit(
+                    dataset, place, _stamps(found), before, lambda change: self._note(change, found, holdings)
+                ):
+                    return dataset
+            finally:
+                with suppress(UnavailableError):
+                    self._datasets.abandon_unless_recorded(dataset.id)
+        return None
+
+    def _note(self, change: Database, found: Survey, holdings: dict[str, Holding]) -> None:
+        self._workers.note_holdings(change, ((found.workers[name], holding) for name, holding in holdings.items()))
+
+
+def _stamps(found: Survey) -> set[str]:
+    return {stamp_of(path, it.stamp) for path, copies in found.copies.items() for it in copies.values()}
+
+
+def _positions(found: Survey) -> dict[str, list[int]]:
+    """The sources that each worker listed, for those that listed any."""
+    listed = defaultdict(list)
+    for position, copies in enumerate(found.copies.values()):
+        for name in copies:
+            listed[name].append(position)
+    return dict(listed)
+
+
+def _refuse_doubles(origin: Origin, sources: list[Source], found: Survey) -> None:
+    """A relative path meets one file twice where workers keep their copies of it under different roots."""
+    if all(map(posixpath.isabs, origin.paths)):
+        return
+    seen: dict[tuple[str, str], str] = {}
+    for source in sources:
+        other = seen.setdefault((posixpath.basename(source.path), source.fingerprint), source.path)
+        if source.count and found.copies[other].keys().isdisjoint(found.copies[source.path]):
+            raise ConflictError(
+                f"{other} and {source.path} are copies of one source on different workers, and would count twice; "
+                "mount the data at the same path on every worker, or register one of them by its absolute path"
+            )

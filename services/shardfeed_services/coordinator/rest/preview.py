@@ -1,0 +1,153 @@
+"""A look into a dataset, read through the workers as any client reads."""
+
+from __future__ import annotations
+
+import base64
+import io
+import threading
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+
+from shardfeed import reading
+from shardfeed.arrays import Array, Ints
+from shardfeed.cluster import Cluster
+from shardfeed.errors import AccessError, BusyError, DataError, LimitError
+from shardfeed.order.permutation import permute
+from shardfeed.transforms import Resize
+from shardfeed.v1.dataset_pb2 import Dataset, Field
+from shardfeed.views.whole import Whole
+
+_SAMPLED = 2048
+_SHOWN = 8
+_FIELDS = 12
+_BARS = 32
+_THUMBNAIL_SIDE = 96
+_TEXT_LENGTH = 160
+_LARGEST_SHOWN_BYTES = 8 << 20
+_KEPT = 64
+_READ_SECONDS = 20.0
+
+
+class Bar(pydantic.BaseModel):
+    """One bar of a histogram."""
+
+    label: str = pydantic.Field(examples=["cat"])
+    count: int = pydantic.Field(examples=[204])
+
+
+class FieldPreview(pydantic.BaseModel):
+    """What the sample shows of one field."""
+
+    name: str = pydantic.Field(examples=["label"])
+    measure: Literal["values", "lengths"] | None = pydantic.Field(None, description="What the histogram counts.")
+    histogram: list[Bar] = []
+    thumbnails: list[str] = pydantic.Field([], description="PNG files as data: URLs.")
+    texts: list[str] = pydantic.Field([], description="The start of a few values.")
+    error: str | None = pydantic.Field(None, description="Why the field could not be read.")
+
+
+class Preview(pydantic.BaseModel):
+    """The first 12 fields of a dataset."""
+
+    sampled: int = pydantic.Field(description="How many samples the histograms count.", examples=[2048])
+    fields: list[FieldPreview]
+
+
+class Previews:
+    """A version never changes, so its preview is read once."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._readers = threading.Semaphore(4)
+        self._kept: dict[str, Preview] = {}
+
+    def of(self, dataset: Dataset) -> Preview:
+        """The preview of one version."""
+        if kept := self._kept.get(dataset.id):
+            return kept
+        if not self._readers.acquire(timeout=_READ_SECONDS):
+            raise BusyError("other previews are being read; try again shortly")
+        try:
+            positions = permute(dataset.count, 0, np.arange(min(dataset.count, _SAMPLED)))
+            fields = [self._field(Whole(dataset), field, positions) for field in dataset.fields[:_FIELDS]]
+        finally:
+            self._readers.release()
+        preview = Preview(sampled=len(positions), fields=fields)
+        if not any(field.error for field in fields):
+            self._kept = dict([*self._kept.items(), (dataset.id, preview)][-_KEPT:])
+        return preview
+
+    def _field(self, view: Whole, field: Field, positions: Ints) -> FieldPreview:
+        shown = FieldPreview(name=field.name)
+        small = field.total_bytes <= _LARGEST_SHOWN_BYTES * len(view)
+        try:
+            if _is_picture(field):
+                if small:
+                    shown.thumbnails = self._thumbnails(view, field, positions[:_SHOWN])
+            elif field.kind == Field.ARRAY and not field.shape:
+                shown.measure, shown.histogram = "values", _histogram(self._read(view, field, positions), field)
+            elif field.kind != Field.ARRAY or -1 in field.shape:
+                lengths = reading.lengths(self._cluster, view, field.name, positions)
+                shown.measure, shown.histogram = "lengths", _histogram(lengths[lengths >= 0], Field())
+            if field.kind == Field.TEXT and small:
+                shown.texts = [text[:_TEXT_LENGTH] for text in self._read(view, field, positions[:_SHOWN])]
+        except (DataError, AccessError, LimitError, ValueError) as error:
+            shown.error = str(error)
+        return shown
+
+    def _get(self, view: Whole, field: Field, positions: Ints, **options: Any) -> Any:
+        options |= {"fields": [field.name], "on_error": "mask", "timeout": _READ_SECONDS}
+        return reading.get(self._cluster, view, positions, **options)
+
+    def _read(self, view: Whole, field: Field, positions: Ints) -> Array:
+        batch = self._get(view, field, positions)
+        values: Array = np.asarray(batch[field.name], object if field.kind == Field.TEXT else None)[batch.valid]
+        return values
+
+    def _thumbnails(self, view: Whole, field: Field, positions: Ints) -> list[str]:
+        shrink = {field.name: [Resize(_THUMBNAIL_SIDE, max_size=3 * _THUMBNAIL_SIDE)]}
+        batch = self._get(view, field, positions, transform=shrink if field.kind == Field.IMAGE else {})
+        rows = zip(batch[field.name][batch.valid], batch.shapes[field.name][batch.valid], strict=True)
+        return [_png(row[tuple(map(slice, shape))]) for row, shape in rows if shape.all()]
+
+
+def _is_picture(field: Field) -> bool:
+    shape = list(field.shape)
+    channels = len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3) or field.channels_last)
+    return field.kind == Field.IMAGE or (field.dtype == "uint8" and (channels or len(shape) == 2))
+
+
+def _png(pixels: Array) -> str:
+    """A small picture of an array that is H x W, C x H x W or H x W x C."""
+    from PIL import Image
+
+    if pixels.ndim == 3:
+        pixels = pixels if len(pixels) <= 4 else np.moveaxis(pixels, -1, 0)
+        pixels = np.moveaxis(pixels[:3], 0, -1) if len(pixels) >= 3 else pixels[0]
+    if pixels.dtype != np.uint8:
+        pixels = (np.nan_to_num(pixels).clip(0) * (255 / max(float(np.nanmax(pixels)), 1e-9))).astype(np.uint8)
+    image, file = Image.fromarray(np.ascontiguousarray(pixels)), io.BytesIO()
+    image.thumbnail((3 * _THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(file, "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _histogram(values: Array, field: Field) -> list[Bar]:
+    """A bar for each value if they are few, and else for each of some equal ranges."""
+    values = values[np.isfinite(values)].real
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= _BARS:
+        names = dict(enumerate(field.classes))
+        bars = zip(distinct.tolist(), counts.tolist(), strict=True)
+        return [Bar(label=names.get(it, f"{it:.6g}" if isinstance(it, float) else str(it)), count=n) for it, n in bars]
+    low, high = distinct[0].item(), distinct[-1].item()
+    if isinstance(low, int):
+        width = (high - low) // _BARS + 1
+        labels = [f"{start} to {start + width - 1}" for start in range(low, high + 1, width)]
+    else:
+        width = high / _BARS - low / _BARS
+        labels = [f"{low + bar * width:.4g} to {low + (bar + 1) * width:.4g}" for bar in range(_BARS)]
+    bins = [min(int((it - low) // width), len(labels) - 1) for it in values.tolist()]
+    return [Bar(label=it, count=n) for it, n in zip(labels, np.bincount(bins).tolist(), strict=True)]
