@@ -92,3 +92,18 @@ def test_only_sequences_like_the_tokens_are_packed():
         packed_fields(fields, ["input_ids", "text"])
     with pytest.raises(ValueError, match="by the lengths of 'input_ids'"):
         packed_fields(fields, ["labels"])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["aaab bccc c...", "1112 1222 1000", "0120 0012 0000"]),
+        ({"pack_separator": 40}, ["aaaS bbSc cccS", "1111 1112 1111", "0123 0120 0123"]),
+        ({"pack_overlap": True}, ["aaab bbcc ccc.", "1112 1122 1110", "0120 0101 0120"]),
+        ({"pack_mode": "best_fit"}, ["cccc aaa. bb..", "1111 1110 1100", "0123 0120 0100"]),
+    ],
+)
+def test_the_manuals_table(options, expected):
+    fields, _ = packed({"tokens": TOKENS}, 3, pack=4, **options)
+    fields["tokens"] = [[".abcS"[token // 10] for token in row] for row in fields["tokens"]]
+    assert [" ".join("".join(map(str, row)) for row in rows) for rows in fields.values()] == expected
