@@ -102,7 +102,14 @@ def test_what_a_rank_read_before_a_restart_is_no_evidence():
     ],
 )
 def test_only_a_sign_of_life_since_a_newcomer_asked_keeps_it_out(now, incumbent, silent_seen, outcome):
-    assert contest(now, 100.0, [incumbent], silent_seen) is outcome
+    assert contest(now, 100.0, 0, {1: incumbent}, silent_seen) is outcome
+
+
+def test_ranks_get_time_to_follow_the_first_that_changes_its_settings():
+    def outcome(now, left=False):
+        return contest(now, 100.0, 0, {0: pb.RankStatus(left=True), 1: pb.RankStatus(seen=now, left=left)}, None)
+
+    assert [outcome(105), outcome(106, left=True), outcome(111)] == [Contest.WAIT, Contest.TAKE_OVER, Contest.REFUSE]
 
 
 def test_a_ledger_stays_bounded_and_keeps_its_totals():

@@ -60,6 +60,7 @@ class Job:
         """The steps in an epoch, for progress bars, if the loader knows them without planning it."""
         self._cluster, self._view, self._order, self._placement = cluster, view, order, placement
         self._timeout = timeout
+        self._unnamed = name is None
         self._settings = settings_of(view, order)
         self._member = secrets.token_hex(8)
         self._pid = os.getpid()
@@ -139,6 +140,7 @@ class Job:
             member=self._member,
             settings=self._settings,
             held_seed=held_seed,
+            generated_name=self._unnamed,
         )
         self._cluster.put_arrays(arrays, timeout)
         reply: jobs_pb2.JoinReply = self._call("Join", request, timeout)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("name", "view", "order", "rank", "member", "settings", "held_seed")
+    __slots__ = ("name", "view", "order", "rank", "member", "settings", "held_seed", "generated_name")
     class SettingsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class JoinRequest(_message.Message):
     MEMBER_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     HELD_SEED_FIELD_NUMBER: _ClassVar[int]
+    GENERATED_NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     view: _view_pb2.View
     order: _order_pb2.Order
@@ -30,7 +31,8 @@ class JoinRequest(_message.Message):
     member: str
     settings: _containers.ScalarMap[str, str]
     held_seed: int
-    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., held_seed: _Optional[int] = ...) -> None: ...
+    generated_name: bool
+    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., held_seed: _Optional[int] = ..., generated_name: bool = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("seed", "ticket", "epochs_kept", "epoch_seeds", "ranks_joined")

@@ -91,8 +91,7 @@ class Membership:
         silent = not request.member
         if stored is None:
             self._make_room()
-        elif difference := verdicts.mismatch(stored.job, settings, request.rank, held_seed):
-            self._contest(stored, request, difference)
+        elif self._starts_afresh(stored, request, verdicts.mismatch(stored.job, settings, request.rank, held_seed)):
             change.remove(stored.job)
             stored = None
         job = stored.job if stored else _new_job(request, settings, held_seed, now)
@@ -103,10 +102,16 @@ class Membership:
         change.touch(job, now, pb.RankStatus(ticket=ticket, seen=now))
         return job, ticket
 
-    def _contest(self, stored: Stored, request: pb.JoinRequest, difference: str) -> None:
-        """Returns only if the job is over, so that the newcomer may have its name."""
+    def _starts_afresh(self, stored: Stored, request: pb.JoinRequest, difference: str | None) -> bool:
+        """Whether the job is over and the newcomer takes its name. Raises if it can neither do so nor join."""
+        if difference is None:
+            draws = request.generated_name and request.order.draw_seed and not request.HasField("held_seed")
+            job = stored.job
+            if not draws or self._store.ranks_joined(job) < job.order.world_size:
+                return False
+            return verdicts.is_spent(stored.now, job.order.world_size, self._store.ranks(job).values())
         asked = self._store.first_asked(request, stored.now)
-        outcome = verdicts.contest(stored.now, asked, self._store.ranks(stored.job).values(), stored.silent_seen)
+        outcome = verdicts.contest(stored.now, asked, request.rank, self._store.ranks(stored.job), stored.silent_seen)
         if outcome is verdicts.Contest.WAIT:
             raise BusyError(f"waiting to see whether job {request.name!r} still runs, since {difference}")
         self._store.forget_asking(request)
@@ -115,6 +120,7 @@ class Membership:
                 f"rank {request.rank} cannot join the running job {request.name!r}: {difference}. "
                 "Give every rank the same settings, or give this loader a job name of its own"
             )
+        return True
 
     def _make_room(self) -> None:
         if self._store.count() < self._max_jobs:

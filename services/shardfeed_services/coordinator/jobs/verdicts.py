@@ -10,6 +10,7 @@ from shardfeed.v1 import jobs_pb2 as pb
 
 # Ranks report once a second, so one that says nothing for three is taken for dead.
 TAKEOVER_SECONDS = 3.0
+CHANGEOVER_SECONDS = 10.0
 # How long a job counts as running after its last sign of life: if its ranks report, and if they do not.
 QUIET_SECONDS = 15.0
 SILENT_SECONDS = 3600.0
@@ -39,16 +40,29 @@ def mismatch(job: pb.Job, settings: Mapping[str, str], rank: int, held_seed: int
     return "; ".join(differences) or None
 
 
-def contest(now: float, asked: float, ranks: Collection[pb.RankStatus], silent_seen: float | None) -> Contest:
-    """Decides for a newcomer that first asked at `asked`.
+def contest(
+    now: float, asked: float, newcomer: int, ranks: Mapping[int, pb.RankStatus], silent_seen: float | None
+) -> Contest:
+    """Decides for the rank `newcomer`, which first asked at `asked`.
 
     Only a report made since then proves that the job lives: one from just before may be the last of a program that was
     killed and restarted at once. `silent_seen` is the last sign of life of a job whose ranks do not all report.
     """
-    present = [rank for rank in ranks if not rank.left]
-    if any(rank.seen > asked for rank in present) or (silent_seen is not None and now - silent_seen < SILENT_SECONDS):
+    if is_running(now, [], silent_seen):
         return Contest.REFUSE
-    return Contest.WAIT if present and now - asked < TAKEOVER_SECONDS else Contest.TAKE_OVER
+    present = [rank for rank in ranks.values() if not rank.left]
+    if not present:
+        return Contest.TAKE_OVER
+    # A rank that closed its loader to make one with other settings may just be the first of all to do so.
+    since = asked + (CHANGEOVER_SECONDS if newcomer in ranks and ranks[newcomer].left else 0)
+    if any(rank.seen > since for rank in present):
+        return Contest.REFUSE
+    return Contest.WAIT if now - since < TAKEOVER_SECONDS else Contest.TAKE_OVER
+
+
+def is_spent(now: float, world_size: int, ranks: Collection[pb.RankStatus]) -> bool:
+    """Whether every rank has joined and is gone, so that a newcomer belongs to a later launch."""
+    return len(ranks) == world_size and all(rank.left or now - rank.seen > SILENT_SECONDS for rank in ranks)
 
 
 def is_running(now: float, ranks: Collection[pb.RankStatus], silent_seen: float | None) -> bool:
