@@ -196,6 +196,27 @@ def test_a_start_or_a_resume_among_ten_million_samples_measures_one_window(mode)
     assert len(asked) == 1 and asked[0] <= 65_536
 
 
+def test_a_thousand_ranks_bucket_a_bounded_window_with_little_padding():
+    asked = []
+
+    def lengths(field, wanted):
+        asked.append(len(wanted))
+        return TOKENS[wanted % len(TOKENS)]
+
+    plan = Plan(view_of(10**7), Order(128, 1024, bucket_by="tokens"), lengths)
+    own = TOKENS[next(blocks(plan, rank=0)).positions % len(TOKENS)].reshape(-1, 128)
+    assert asked == [2**20]
+    assert own.mean() / own.max(axis=1).mean() > 0.95
+
+
+@pytest.mark.parametrize("mode", [{"pack_mode": "best_fit"}, {"pack_overlap": True}])
+def test_whole_windows_of_empty_samples_are_passed_over(mode):
+    lengths = np.zeros(300_000, np.int64)
+    lengths[[70_000, 140_000]] = 3, 4
+    packed = delivered(plan_of(lengths, 1, pack=8, shuffle=False, **mode))
+    assert flat(packed) == [(70_000, 0, 3, False), (140_000, 0, 4, False)]
+
+
 def test_an_epoch_that_was_read_is_not_planned_again_for_its_totals():
     asked = []
     order = Order(4, pack=512, last_batch="drop")

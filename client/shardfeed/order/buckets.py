@@ -17,6 +17,9 @@ from shardfeed.order.windows import windows
 # Padding is about 2 / (steps in a window) on lognormal lengths, so 64 steps give 3%.
 _WINDOW_STEPS = 64
 _WINDOW_SAMPLES = 2**15
+# Huge steps get fewer to a window, so that the first comes soon. They span many ranks, and each pads only its own run.
+_FEWEST_STEPS = 8
+_MOST_SAMPLES = 2**20
 
 
 class Buckets:
@@ -24,7 +27,8 @@ class Buckets:
 
     def __init__(self, epoch: Epoch, measure: Callable[[Ints], Ints], step_size: int) -> None:
         self._epoch, self._measure, self._step_size = epoch, measure, step_size
-        self.window_steps = max(_WINDOW_STEPS, _WINDOW_SAMPLES // step_size)
+        samples = min(max(_WINDOW_STEPS * step_size, _WINDOW_SAMPLES), _MOST_SAMPLES)
+        self.window_steps = max(samples // step_size, _FEWEST_STEPS)
         self._start, self._arranged = 0, np.empty(0, np.int64)
 
     def positions(self, places: Ints) -> Ints:
