@@ -20,6 +20,7 @@ from grpc_reflection.v1alpha import reflection
 
 from shardfeed.connection import TRANSPORT_OPTIONS
 from shardfeed.errors import AccessError, AuthError, BusyError, ShardfeedError, status_of
+from shardfeed_services.addresses import EVERYWHERE, host_port
 from shardfeed_services.security import role
 from shardfeed_services.settings import Security
 
@@ -46,8 +47,8 @@ class Listener:
 
     @property
     def address(self) -> str:
-        """The host:port to call. A server on all interfaces goes by the machine's name."""
-        return host_port(socket.gethostname() if self.host in ("0.0.0.0", "::", "[::]") else self.host, self.port)
+        """The host:port at which this machine calls it."""
+        return host_port("localhost" if self.host in EVERYWHERE else self.host, self.port)
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,6 @@ class GrpcListener(Listener):
         """Sets what health checks are told. It starts as serving."""
         statuses = health_pb2.HealthCheckResponse
         self._health.set("", statuses.SERVING if serving else statuses.NOT_SERVING)
-
-
-def host_port(host: str, port: int) -> str:
-    """Joins the two, with brackets around an IPv6 address."""
-    return f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @contextmanager
@@ -141,7 +137,8 @@ def http_server(app: Any, host: str, port: int, security: Security) -> Iterator[
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
+        both = family == socket.AF_INET6 and host in EVERYWHERE  # as gRPC does
+        return socket.create_server((host.strip("[]"), port), family=family, backlog=1024, dualstack_ipv6=both)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ShardfeedError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import shardfeed.home
+from shardfeed_services.addresses import EVERYWHERE
 from shardfeed_services.resources import cpu_count, memory_limit
 
 LOOPBACK = "127.0.0.1"
@@ -54,6 +55,10 @@ class WorkerSettings:
     plugins: list[str] = field(default_factory=list)
     cache_bytes: int = field(default_factory=default_cache_bytes)
     threads: int = field(default_factory=cpu_count)
+
+    def __post_init__(self) -> None:
+        if not self.advertise and self.host in EVERYWHERE:
+            object.__setattr__(self, "advertise", socket.gethostname())
 
 
 @dataclass(frozen=True)

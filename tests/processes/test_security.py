@@ -1,12 +1,13 @@
 """Where tokens come from, and when a server refuses to start."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from shardfeed_services.security import resolve, role
-from shardfeed_services.settings import CoordinatorSettings, Security
+from shardfeed_services.settings import CoordinatorSettings, Security, WorkerSettings
 
 TLS = {"tls_cert": Path("cert.pem"), "tls_key": Path("key.pem")}
 
@@ -67,6 +68,11 @@ def test_each_token_has_its_role_and_nothing_else_has_any():
     ):
         assert role(security, header) is None
     assert role(Security("all", ""), "Bearer ") is None
+
+
+def test_a_worker_that_listens_everywhere_advertises_its_host_name():
+    assert WorkerSettings(Security(), [], [], host="0.0.0.0").advertise == socket.gethostname()
+    assert WorkerSettings(Security(), [], [], host="0.0.0.0", advertise="feed").advertise == "feed"
 
 
 def test_printing_settings_shows_no_secret():

@@ -231,7 +231,7 @@ class ProcessCluster:
 
         def known() -> set[str]:
             with suppress(OSError):
-                return {worker["id"] for worker in self.get("/v1/workers")["items"]}
+                return {it["id"] for it in self.get("/v1/workers")["items"] if it["state"] not in ("left", "lost")}
             return set()
 
         wait_until(lambda: names <= known(), f"the coordinator to know {sorted(names)}")

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from shardfeed.errors import ShardfeedError
-from shardfeed_services.cli import bench, demo, inspect, register, serve, servers
+from shardfeed_services.cli import bench, demo, inspect, register, serve, servers, status
 from shardfeed_services.lifecycle import exit_within, one_line
 from shardfeed_services.supervisor.keeper import StartError
 
@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, inspect.inspect, bench.bench):
     app.command(rich_help_panel="Try it")(command)
-for command in (serve.serve, servers.coordinator, servers.worker, register.register):
+for command in (serve.serve, servers.coordinator, servers.worker, register.register, status.status):
     app.command(rich_help_panel="Run a cluster")(command)
 
 

@@ -4,27 +4,19 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shardfeed.dataset import Dataset
+from shardfeed.feed import Feed, connect
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.cli import options
-from shardfeed_services.security import connect
-from shardfeed_services.settings import Security
-
-if TYPE_CHECKING:
-    from shardfeed.feed import Feed
-
-    from shardfeed.dataset import Dataset
 
 _CLASSES_SHOWN = 20
 
 
 def remote(address: str, token_file: Path | None, tls_ca: Path | None) -> Feed:
     """A running cluster."""
-    from shardfeed.feed import Feed
-
-    security = Security(options.secret("SHARDFEED_TOKEN", token_file), tls_ca=tls_ca)
-    return Feed(connect(security, options.addresses([address])))
+    return connect(address, options.secret("SHARDFEED_TOKEN", token_file), tls_ca=tls_ca)
 
 
 def register(
@@ -66,7 +58,7 @@ def describe(data: Dataset) -> dict[str, Any]:
 
 
 def print_description(description: dict[str, Any]) -> None:
-    """Shows what `describe` gave."""
+    """Shows what `describe` gave, but for the notes, which registering has logged."""
     formats, sources = ", ".join(description["formats"]), description["sources"]
     lines = [f"{description['name']}: {description['count']:,} samples, {formats}"]
     lines[0] += f", in {sources:,} sources" if sources > 1 else ""
@@ -78,7 +70,7 @@ def print_description(description: dict[str, Any]) -> None:
             line += f", {len(classes):,} classes: {', '.join(classes[:_CLASSES_SHOWN])}"
             line += ", ..." if len(classes) > _CLASSES_SHOWN else ""
         lines.append(line)
-    for line in [*lines, *(f"  note: {note}" for note in description["notes"])]:
+    for line in lines:
         print(printable(line))
 
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 import shardfeed
+from shardfeed.dataset import Dataset
 from shardfeed.errors import DataError
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
-
-if TYPE_CHECKING:
-    from shardfeed.dataset import Dataset
 
 _VALUES_SHOWN = 8
 _CHARACTERS_SHOWN = 60

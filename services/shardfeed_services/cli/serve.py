@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import logging
 import os
 import re
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -18,15 +18,16 @@ from urllib.parse import quote
 
 import typer
 
+from shardfeed.feed import Feed
 from shardfeed.home import home
+from shardfeed.local import short_temp_folder
+from shardfeed_services.addresses import EVERYWHERE, host_port, port_of
 from shardfeed_services.cli import options
 from shardfeed_services.cli.options import flag
 from shardfeed_services.lifecycle import start_logging
 from shardfeed_services.security import connect
 from shardfeed_services.settings import DEFAULT_HTTP_PORT, DEFAULT_PORT, LOOPBACK, Security
 from shardfeed_services.supervisor.services import Blueprint, Services
-
-log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20.0
 
@@ -71,10 +72,6 @@ def serve(
     as_json: options.Json = False,
 ) -> None:
     """Run Redis, a coordinator and workers on this machine, and restart any that dies."""
-    from shardfeed.feed import Feed
-
-    from shardfeed.local import short_temp_folder
-
     start_logging(log_level)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     security = options.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
@@ -90,7 +87,7 @@ def serve(
         coordinator={"host": host, "port": port, "http_port": http_port},
         worker=worker | {"host": host, "roots": folders, "home": home()},
         # Other machines' `serve` may share the Redis.
-        worker_names=[f"{os.uname().nodename}-{number}" for number in range(workers)],
+        worker_names=[f"{socket.gethostname()}-{number}" for number in range(workers)],
         worker_ports=[worker_port + number for number in range(workers)] if worker_port else None,
         redis_url=redis and options.redis_url(redis, redis_password_file),
         redis_folder=str(home() / "redis"),
@@ -103,6 +100,9 @@ def serve(
             time.sleep(0.01)
         with Feed(connect(security, [addresses["address"]])) as feed:
             datasets = {str(data.name): len(data) for data in map(feed.register, paths)}
+        if advertise or host in EVERYWHERE:
+            name = advertise or socket.gethostname()
+            addresses = {kind: host_port(name, port_of(address)) for kind, address in addresses.items()}
         if as_json:
             print(json.dumps(addresses | {"roots": [*map(str, folders)], "datasets": datasets}), flush=True)
         else:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from shardfeed_services import rest_client
+from shardfeed_services.addresses import port_of
 from shardfeed_services.supervisor.embedded_redis import EmbeddedRedis, exclusive
 from shardfeed_services.supervisor.keeper import Keeper, Process, StartError, ending, spawn
 
@@ -88,7 +89,7 @@ class Services:
             keeper.ready.result()
         else:
             try:
-                if {worker.ready.result()["address"] for worker in self._workers} <= self._known_workers():
+                if {(it.name, port_of(it.ready.result()["address"])) for it in self._workers} <= self._known_workers():
                     return self._coordinator.ready.result()
             except OSError as error:
                 awaited += f" ({error})"
@@ -96,7 +97,8 @@ class Services:
             raise StartError(f"the cluster did not start within {START_SECONDS:g} s: still waiting for {awaited}")
         return None
 
-    def _known_workers(self) -> set[str]:
+    def _known_workers(self) -> set[tuple[str, int]]:
+        """With their ports, since Redis may remember earlier workers of the same names."""
         security = self._blueprint.security
         status, body = rest_client.get(
             self._coordinator.ready.result()["http_address"],
@@ -107,13 +109,13 @@ class Services:
         )
         if status != 200:
             raise OSError(f"it answers {status}: {body}")
-        return {worker["address"] for worker in body["items"]}
+        return {(it["id"], port_of(it["address"])) for it in body["items"] if it["state"] not in ("left", "lost")}
 
     def _greet_coordinator(self, process: Process) -> dict[str, str]:
         redis_url = self._blueprint.redis_url or self._redis[0].ready.result()["url"]
         told = self._configure(process, self._blueprint.coordinator | self._ports | {"redis_url": redis_url})
         # Clients know these ports now, so a successor must take the same.
-        self._ports = {"port": _port(told["address"]), "http_port": _port(told["http_address"])}
+        self._ports = {"port": port_of(told["address"]), "http_port": port_of(told["http_address"])}
         return told
 
     def _greet_worker(self, name: str, port: int, process: Process) -> dict[str, str]:
@@ -149,7 +151,3 @@ def _child(*arguments: str) -> Process:
     # The services do their own threading, and BLAS would start a thread for each core as NumPy is imported.
     defaults = {"OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "ERROR"}
     return spawn(command, stdout=subprocess.PIPE, env=defaults | dict(os.environ))
-
-
-def _port(address: str) -> int:
-    return int(address.rpartition(":")[2])
