@@ -12,10 +12,14 @@ import redis
 from shardfeed.connection import Connection
 from shardfeed.errors import DataError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
+from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.catalog_pb2 import Holding, ScanReply, SourceList
 from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.v1.dataset_pb2 import Field, Origin, Progress, Source
+from shardfeed.v1.jobs_pb2_grpc import JobsStub
+from shardfeed.v1.order_pb2 import Order
+from shardfeed.v1.view_pb2 import View
 from shardfeed_services.coordinator.clock import Timing
 from shardfeed_services.coordinator.server import run_coordinator
 from shardfeed_services.serving import grpc_server
@@ -47,7 +51,7 @@ class Coordinator:
         self.address, self.url = news[0], f"http://{news[1]}"
         self.connection = Connection([self.address], SECURITY.token)
         headers = {"Authorization": f"Bearer {SECURITY.token}"}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=False)
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
     def call(self, method, request, timeout=60):
         return self.connection.call(CoordinatorStub, method, request, timeout)
@@ -164,3 +168,14 @@ class Rig(ExitStack):
         worker = self.enter_context(closing(ScriptedWorker(name, files, **options)))
         worker.beat(coordinator)
         return worker
+
+
+def report_job(connection, name, dataset_id, waits, bottleneck="decoding", **status):
+    """Joins a rank for each share of time in `waits`, and reports once for each."""
+    order = Order(batch_size=1, world_size=len(waits))
+    for rank, wait in enumerate(waits):
+        join = jobs_pb2.JoinRequest(name=name, view=View(dataset=dataset_id), order=order, rank=rank, member=f"m{rank}")
+        ticket = connection.call(JobsStub, "Join", join).ticket
+        limit = bottleneck if wait > 0.05 else "trainer"
+        news = jobs_pb2.RankStatus(ticket=ticket, wait_share=wait, bottleneck=limit, **status)
+        connection.call(JobsStub, "Report", jobs_pb2.ReportRequest(job=name, status=news))

@@ -102,7 +102,7 @@ def test_errors_of_workers_reach_the_caller_and_the_cluster_goes_on(rig, coordin
         coordinator.register("/data/missing")
     with pytest.raises(DataError, match="/data/bad is truncated"):
         coordinator.register("/data/*")
-    with pytest.raises(DataError, match="/data/empty .* no samples"):
+    with pytest.raises(DataError, match=r"/data/empty .* no samples"):
         coordinator.register("/data/empty")
     assert coordinator.register("/data/good").count == 3
 

@@ -98,12 +98,18 @@ class Routing:
         shards = readable_shards(dataset, [list(it.sources) for it in holdings.values()])
         readable = {name: held for name, held in zip(holdings, shards, strict=True) if held}
         cells = self._decide(dataset, readable, [name for name in readable if workers[name].state == "drained"])
+        complete = {
+            it for it in readable if len(readable[it]) == len(dataset.shards) and workers[it].state != "drained"
+        }
         messages = []
         for routes in (cell.routes for cell in cells):
             position = {name: at for at, name in enumerate(sorted({name for it in routes for name in it.workers}))}
             messages.append(
                 Routes(
-                    workers=[Routes.Worker(id=name, address=workers[name].address) for name in position],
+                    workers=[
+                        Routes.Worker(id=name, address=workers[name].address, complete=name in complete)
+                        for name in position
+                    ],
                     shards=[Routes.Route(workers=[position[name] for name in route.workers]) for route in routes],
                 )
             )

@@ -96,7 +96,7 @@ class Workers:
         lease = Lease(
             id=beat.id,
             instance=beat.instance,
-            replaced=last and (last.replaced if same else last.instance),
+            replaced=(last.replaced if same else last.instance) if last else None,
             address=beat.address,
             roots=list(beat.roots),
             storage=beat.storage,

@@ -15,6 +15,7 @@ function setToken(token, refusal = "") {
   else sessionStorage.removeItem("token");
   status = null;
   previews.clear();
+  for (const id of ["headline", "jobs", "workers", "datasets"]) element(id).replaceChildren();
   element("refusal").textContent = refusal;
   element("link").textContent = "";
   element("login").hidden = Boolean(token);

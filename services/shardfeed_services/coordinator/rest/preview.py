@@ -41,11 +41,13 @@ class FieldPreview(pydantic.BaseModel):
     """What the sample shows of one field."""
 
     name: str = pydantic.Field(examples=["label"])
-    measure: Literal["values", "lengths"] | None = pydantic.Field(None, description="What the histogram counts.")
+    measure: Literal["values", "lengths"] | None = pydantic.Field(
+        default=None, description="What the histogram counts."
+    )
     histogram: list[Bar] = []
-    thumbnails: list[str] = pydantic.Field([], description="PNG files as data: URLs.")
-    texts: list[str] = pydantic.Field([], description="The start of a few values.")
-    error: str | None = pydantic.Field(None, description="Why the field could not be read.")
+    thumbnails: list[str] = pydantic.Field(default=[], description="PNG files as data: URLs.")
+    texts: list[str] = pydantic.Field(default=[], description="The start of a few values.")
+    error: str | None = pydantic.Field(default=None, description="Why the field could not be read.")
 
 
 class Preview(pydantic.BaseModel):
@@ -90,7 +92,7 @@ class Previews:
                 shown.measure, shown.histogram = "values", _histogram(self._read(view, field, positions), field)
             elif field.kind != Field.ARRAY or -1 in field.shape:
                 lengths = reading.lengths(self._cluster, view, field.name, positions)
-                shown.measure, shown.histogram = "lengths", _histogram(lengths[lengths >= 0], Field())
+                shown.measure, shown.histogram = "lengths", _histogram(lengths, Field())
             if field.kind == Field.TEXT and small:
                 shown.texts = [text[:_TEXT_LENGTH] for text in self._read(view, field, positions[:_SHOWN])]
         except (DataError, AccessError, LimitError, ValueError) as error:

@@ -1,0 +1,115 @@
+"""Arrays, saved views and the ledger of splits."""
+
+import hashlib
+import itertools
+
+import numpy as np
+import pytest
+
+from shardfeed.connection import Connection
+from shardfeed.errors import AccessError, ConflictError, LimitError, NotFoundError
+from shardfeed.v1 import coordinator_pb2 as pb
+from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
+from shardfeed.v1.view_pb2 import View
+from shardfeed_services.coordinator.arrays import Arrays
+from tests.coordinator.rig import SECURITY
+
+
+def sha(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def put(coordinator, data, digest=None):
+    pieces = [data[start : start + 700_000] for start in range(0, len(data) or 1, 700_000)]
+    coordinator.call("PutArray", (pb.ArrayChunk(digest=digest or sha(data), data=piece) for piece in pieces))
+    return sha(data)
+
+
+def get(coordinator, digest):
+    with coordinator.connection.at(coordinator.address, CoordinatorStub) as stub:
+        return b"".join(chunk.data for chunk in stub.GetArrays(pb.ArrayRefs(digests=[digest])))
+
+
+@pytest.mark.parametrize("size", [0, 5_000_001])
+def test_an_array_comes_back_as_it_was_put(coordinator, size):
+    data = np.random.default_rng(0).bytes(size)
+    wanted = pb.ArrayRefs(digests=[sha(data)])
+    assert coordinator.call("FindMissingArrays", wanted) == wanted
+    assert get(coordinator, put(coordinator, data)) == data
+    assert not coordinator.call("FindMissingArrays", wanted).digests
+
+
+def test_a_wrong_digest_and_an_endless_array_are_refused(coordinator):
+    with pytest.raises(ValueError, match=sha(b"abc")):
+        put(coordinator, b"abc", sha(b"abd"))
+    with pytest.raises(NotFoundError, match="has no array"):
+        get(coordinator, sha(b"abd"))
+    with pytest.raises(LimitError, match="256 MiB"):
+        coordinator.call("PutArray", itertools.repeat(pb.ArrayChunk(digest="x", data=bytes(8 << 20)), 40))
+
+
+def test_only_idle_arrays_that_nothing_uses_expire(rig, coordinator):
+    digests, arrays = [put(coordinator, data) for data in (b"used", b"idle")], Arrays(rig.db)
+    arrays.sweep(set)
+    assert arrays.missing(digests) == []
+    arrays.sweep(lambda: digests[:1], idle_seconds=0)
+    assert arrays.missing(digests) == digests[1:]
+
+
+def test_a_saved_view_is_checked_keeps_its_name_and_guards_its_dataset(rig, coordinator):
+    rig.worker(coordinator, "a", {"/data/x": "abcd"})
+    whole, positions = View(dataset=coordinator.register("/data/x").id), np.array([3, 1]).tobytes()
+    view = View(selection=View.Selection(parent=whole, positions=sha(positions)))
+
+    def save(name, view):
+        coordinator.call("SaveView", pb.SaveViewRequest(name=name, view=view))
+
+    with pytest.raises(NotFoundError, match="has no array"):
+        save("odd", view)
+    put(coordinator, positions)
+    save("odd", view)
+    save("odd", view)
+    assert coordinator.call("Lookup", pb.LookupRequest(name="odd")) == view
+    for name in ("odd", "x"):
+        with pytest.raises(ConflictError, match=f"'{name}' belongs to"):
+            save(name, whole)
+    with pytest.raises(ConflictError, match="belongs to a saved view"):
+        coordinator.register("/data/x", name="odd")
+    assert "the saved view 'odd'" in coordinator.http.delete("/v1/datasets/x").json()["detail"]
+    assert coordinator.http.get("/v1/views").json()["items"] == [{"name": "odd", "datasets": [whole.dataset]}]
+    assert [coordinator.http.delete(it).status_code for it in ("/v1/views/odd", "/v1/datasets/x")] == [204, 204]
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_a_split_by_position_is_refused_once_the_content_has_changed(rig, tmp_path, in_files):
+    ledger = tmp_path / "splits" if in_files else None
+    coordinator, files = rig.coordinator(split_ledger=ledger), {"/data/x": "abc", "/data/y": "de"}
+    worker = rig.worker(coordinator, "a", files)
+
+    def split(path):
+        coordinator.call("RecordSplit", pb.DatasetRef(id=coordinator.register(path).id))
+
+    split("/data/x")
+    split("/data/x")
+    if in_files:
+        coordinator.close()
+        rig.db.flushall()
+        coordinator = rig.coordinator(split_ledger=ledger)
+        worker.holdings.clear()
+        worker.beat(coordinator)
+    files["/data/x"] = "abcd"
+    split("/data/y")
+    with pytest.raises(ConflictError, match=r'/data/x was split .*3 samples, now 4.* by="key"'):
+        split("/data/x")
+    coordinator.http.delete("/v1/datasets/x").raise_for_status()
+    split("/data/x")
+
+
+def test_the_read_only_token_cannot_register_save_or_pose_as_a_worker(coordinator):
+    with Connection([coordinator.address], SECURITY.read_token) as reader:
+        assert not reader.call(CoordinatorStub, "FindMissingArrays", pb.ArrayRefs()).digests
+        for method, request in (("SaveView", pb.SaveViewRequest()), ("Heartbeat", pb.HeartbeatRequest())):
+            with pytest.raises(AccessError, match="admin token"):
+                reader.call(CoordinatorStub, method, request)
+        with pytest.raises(AccessError, match="admin token"):
+            reader.ask(CoordinatorStub, lambda stub: list(stub.Register(pb.RegisterRequest())))
