@@ -55,7 +55,7 @@ def coefficients(op: Normalize, dtype: DTypeLike, channels: int) -> tuple[Array,
         if dtype != np.uint8 and dtype.kind in "iu":
             raise ValueError(
                 f"Normalize: the images are {dtype}, whose range is not known; "
-                f"pass scale=, such as scale=1/{np.iinfo(dtype).max}"
+                f"pass scale=, such as scale=1/{np.iinfo(dtype.name).max}"
             )
         scale = 1 / 255 if dtype == np.uint8 else 1
     elif scale > 1 and dtype.kind in "iu":
@@ -79,6 +79,7 @@ def apply(op: Normalize, images: Array, shapes: Ints | None, pad_value: float, l
     source = with_channels(images)
     count, channels, height, width = source.shape
     multiply, add = coefficients(op, source.dtype, channels)
+    result: Array
     if channels > 1 and source.strides[1] < source.strides[3]:
         # With the channels last, NumPy would loop over three values at a time: give it whole lines.
         lines = (count * height, width * channels)

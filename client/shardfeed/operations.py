@@ -20,7 +20,7 @@ MAX_OPERATIONS = 64
 
 def kind_of(operation: Operation) -> str:
     """The name of the member of Operation.kind that is set."""
-    kind = operation.WhichOneof("kind")
+    kind: str | None = operation.WhichOneof("kind")
     if kind is None:
         raise ValueError("an operation is empty, or is newer than this worker; set its kind, or upgrade the worker")
     return kind

@@ -214,7 +214,7 @@ class CudaDelivery:
         channels = with_channels(host).shape[1] if op else 0
         if (key := (name, host.dtype.name, channels)) not in self._kernels:
             source = casts.dtype_name(name, host.dtype)
-            code = kernel.source_code(source, target, op and coefficients(op, host.dtype, channels))
+            code = kernel.source_code(source, target, coefficients(op, host.dtype, channels) if op else None)
             self._kernels[key] = self._cupy.RawKernel(code, kernel.NAME)
         source_address, sizes = upload.addresses[name, False], upload.addresses.get((name, True), 0)
         padding = self._recipe.padding(upload.batch, name)

@@ -25,7 +25,7 @@ _STRETCH = {"L;2": 85, "L;4": 17}
 
 def decode_rgb(data: Array) -> Array:
     """H x W x 3. Alpha is dropped and EXIF rotation ignored, as torchvision does. DataError if it is damaged."""
-    if data[:3].tobytes() == b"\xff\xd8\xff" and (pixels := _plain_jpeg(data)) is not None:
+    if (pixels := _plain_jpeg(data)) is not None:
         return pixels
     pixels = _decode(data, rgb=True)
     return pixels if pixels.ndim == 3 else np.repeat(pixels[:, :, None], 3, axis=2)
@@ -33,6 +33,7 @@ def decode_rgb(data: Array) -> Array:
 
 def decode_index(data: Array) -> Array:
     """H x W of the stored values: palette indices, class numbers, depths."""
+    _plain_jpeg(data)  # Only to notice damage.
     pixels = _decode(data, rgb=False)
     if pixels.ndim == 2:
         return pixels
@@ -47,17 +48,19 @@ def check_pixels(subject: str, height: int, width: int) -> None:
 
 
 def _plain_jpeg(data: Array) -> Array | None:
-    """None for what is left to Pillow: CMYK, odd sampling, and harmless flaws such as bytes between markers."""
+    """None for what is left to Pillow: other formats, CMYK, odd sampling, and stray bytes between markers."""
+    if data[:3].tobytes() != b"\xff\xd8\xff":
+        return None
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         check_pixels("the image", height, width)
-        pixels: Array | None = None if colours in ("CMYK", "YCCK") else simplejpeg.decode_jpeg(data)
+        pixels: Array = simplejpeg.decode_jpeg(data)
     except (ValueError, KeyError) as error:
         # Pillow would paint the rest of these grey.
         if str(error).startswith(("Premature end", "Corrupt JPEG")) and "extraneous" not in str(error):
             raise DataError(f"the JPEG is truncated or damaged ({error})") from error
         return None
-    return pixels
+    return None if colours in ("CMYK", "YCCK") else pixels
 
 
 def _decode(data: Array, *, rgb: bool) -> Array:

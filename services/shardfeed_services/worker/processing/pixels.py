@@ -31,6 +31,7 @@ _PIXEL_TYPES: dict[tuple[np.dtype[Any], int], Any] = {
     for dtype, name in (("uint8", "U8"), ("uint16", "U16"), ("float32", "F32"))
     for channels in (1, 2, 3, 4)
 }
+_OVERSHOOTING = (Operation.BICUBIC, Operation.LANCZOS)
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -83,6 +84,9 @@ def resize(image: Array, height: int, width: int, interpolation: Operation.Inter
     pixel = _PIXEL_TYPES.get((image.dtype, channels))
     if pixel is None:
         return _rounded(resize(image.astype(np.float32), height, width, interpolation), image.dtype)
+    if interpolation in _OVERSHOOTING and rows != height and columns != width:
+        # Overshoot is clipped between the two passes, so their order shows. Pillow goes across first.
+        return resize(resize(image, rows, width, interpolation), height, width, interpolation)
     # The crop is cut first: given a box, the filter would reach outside it, which torchvision's does not.
     source = ImageData(columns, rows, pixel, contiguous(image).tobytes())
     target = ImageData(width, height, pixel)

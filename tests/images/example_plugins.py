@@ -1,0 +1,39 @@
+"""A user's module of transforms."""
+
+from os import getcwd  # noqa: F401 - imported, and so not offered
+
+import numpy as np
+
+calls = []
+
+
+def invert_in_place(image, rng):
+    image ^= 255
+    return image
+
+
+def add_noise(values, rng, most):
+    return values + rng.integers(0, most, values.shape, dtype=values.dtype)
+
+
+def record(value, rng, **arguments):
+    calls.append(arguments)
+    return value
+
+
+def flip_pair(image, mask, rng):
+    return (image[::-1], mask[::-1]) if rng.random() < 0.5 else (image, mask)
+
+
+def green(image, rng):
+    return image[:, :, 1]
+
+
+def reject_dark(image, rng):
+    if np.mean(image) < 1:
+        raise RuntimeError("too dark")
+    return image
+
+
+def forget_to_return(image, rng):
+    pass

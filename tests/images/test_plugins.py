@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from shardfeed import transforms as T
+from shardfeed_services.worker.processing.processor import Processor
+from tests.images import example_plugins
+from tests.images.harness import encode, one, photo, process, rows
+
+PHOTO = photo(8, 10)
+FILE = encode(PHOTO)
+
+
+@pytest.fixture
+def processor():
+    with Processor(2, 1 << 20, [example_plugins.__name__]) as processor:
+        yield processor
+
+
+def test_a_plugin_that_writes_in_place_does_not_spoil_the_cache(processor):
+    for _ in range(3):
+        assert_array_equal(one([T.Plugin("invert_in_place")], FILE, processor=processor), ~PHOTO)
+    assert processor.cache_hits == 2
+    assert_array_equal(one([], FILE, processor=processor), PHOTO)
+
+
+def test_its_generator_follows_the_rows_seed(processor):
+    noise = [T.Plugin("add_noise", most=1000), T.Truncate(5)]
+    (found,) = rows(noise, tokens=[np.zeros(9, np.int32)] * 3, seeds=[4, 5, 4], processor=processor)
+    assert len(found[0]) == 5
+    assert found[0].tolist() == found[2].tolist() != found[1].tolist()
+
+
+def test_arguments_keep_their_types(processor):
+    arguments = {"name": "é", "count": -(2**60), "rate": 1.0, "on": True, "none": None, "more": [1, {"a": []}, {}]}
+    one([T.Plugin(f"{example_plugins.__name__}.record", **arguments)], FILE, processor=processor)
+    assert repr(sorted(example_plugins.calls[-1].items())) == repr(sorted(arguments.items()))
+
+
+def test_a_group_is_passed_together(processor):
+    pair = {"image": [FILE] * 12, "mask": [encode(PHOTO[:, :, 0])] * 12}
+    images, masks = rows([T.Plugin("flip_pair"), T.CenterCrop(6)], index=["mask"], processor=processor, **pair)
+    assert_array_equal(np.array(images)[..., 0], masks)
+    assert len({mask.tobytes() for mask in masks}) == 2
+
+
+def test_a_grey_result_gets_its_channel_axis(processor):
+    assert_array_equal(one([T.Plugin("green")], FILE, processor=processor), PHOTO[:, :, 1:2], strict=True)
+
+
+def test_an_exception_makes_that_sample_bad(processor):
+    result = process([T.Plugin("reject_dark")], image=[FILE, encode(PHOTO * 0)], processor=processor)
+    assert result.bad == {1: "plugin 'reject_dark' raised RuntimeError: too dark"}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [
+        (T.Plugin("getcwd"), "not installed"),
+        (T.Plugin("os.getcwd"), "not installed"),
+        (T.Plugin("add_noise", least=1), "cannot take"),
+        (T.Plugin("forget_to_return"), "returned NoneType"),
+    ],
+)
+def test_a_wrong_call_is_an_error_and_no_bad_sample(processor, plugin, message):
+    with pytest.raises(ValueError, match=message):
+        process([plugin], image=[FILE], processor=processor)
+
+
+def test_a_missing_module_stops_the_worker_from_starting():
+    with pytest.raises(ValueError, match="cannot import plugin module 'no_such_module'"):
+        Processor(1, 0, ["no_such_module"])
+
+
+def test_an_installed_package_offers_functions_by_entry_point(tmp_path, monkeypatch):
+    (info := tmp_path / "extras-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        f"[shardfeed.transforms]\nnegative = {example_plugins.__name__}:invert_in_place\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert_array_equal(one([T.Plugin("negative")], FILE), ~PHOTO)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import shardfeed
+from shardfeed import transforms as T
+from shardfeed.errors import DataError
+from tests.images import example_plugins
+from tests.images.harness import encode, photo
+
+PHOTOS = [photo(20 + seed, 40 - seed, seed) for seed in range(9)]
+
+
+def folder(path, files):
+    (path / "class").mkdir(parents=True)
+    for number, content in enumerate(files):
+        (path / "class" / f"{number}.png").write_bytes(content)
+    return str(path)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_ragged_images_are_resized_normalized_and_padded(feed, tmp_path, side):
+    data = feed.register(folder(tmp_path, map(encode, PHOTOS)))
+    transform = {"image": [T.Resize(height=16), T.Normalize(0.5, 0.25)]}
+    with data.loader(9, transform=transform, pad_value={"image": -7.5}, pad_side=side) as loader:
+        (batch,) = loader
+    for image, inside, sample in zip(batch["image"], batch.mask("image"), batch.ids, strict=True):
+        source = Image.fromarray(PHOTOS[sample])
+        expected = np.asarray(source.resize((round(16 * source.width / source.height), 16), Image.Resampling.BILINEAR))
+        assert_allclose(image[:, inside].T, (expected.reshape(-1, 3) / 255 - 0.5) / 0.25, atol=4.01 / 255)
+        assert (image[:, ~inside] == -7.5).all()
+
+
+def test_a_zipped_pair_shares_its_draws_which_are_new_each_epoch(feed, tmp_path):
+    images = feed.register(folder(tmp_path / "images", map(encode, PHOTOS)))
+    masks = feed.register(folder(tmp_path / "masks", (encode(each[:, :, 0]) for each in PHOTOS)))
+    pairs = shardfeed.zip(image=images, mask=masks)
+    transform = {("image", "mask"): [T.RandomCrop(8), T.RandomHorizontalFlip(), T.Normalize(0, 1, scale=1)]}
+    with pairs.loader(9, shuffle=False, decode={"mask": "index"}, transform=transform) as loader:
+        (first,), (second,) = loader, loader
+        loader.set_epoch(0)
+        (again,) = loader
+    assert (first["image"].dtype, first["mask"].dtype) == (np.float32, np.uint8)
+    assert_array_equal(first["image"][:, 0], first["mask"])
+    assert_array_equal(first["mask"], again["mask"])
+    assert not np.array_equal(first["mask"], second["mask"])
+
+
+def test_a_truncated_image_is_named_or_masked(feed, tmp_path):
+    data = feed.register(folder(tmp_path, [encode(PHOTOS[0]), encode(PHOTOS[1], "JPEG")[:-100]]))
+    with data.loader(2) as loader, pytest.raises(DataError, match=r"1\.png.*truncated"):
+        list(loader)
+    with data.loader(2, shuffle=False, on_error="mask") as loader:
+        assert [batch.valid.tolist() for batch in loader] == [[True, False]]
+
+
+def test_local_needs_only_the_name_of_a_plugins_module(tmp_path):
+    with shardfeed.local(plugins=[example_plugins.__name__]) as feed:
+        data = feed.register(folder(tmp_path, [encode(PHOTOS[0])]))
+        batch = data.get([0], transform={"image": [T.Plugin("invert_in_place")]})
+    assert_array_equal(batch["image"][0].transpose(1, 2, 0), ~PHOTOS[0])
