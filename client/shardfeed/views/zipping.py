@@ -15,7 +15,7 @@ from shardfeed.views.subsets import select
 
 # Letters come first, so that the "5" of "scale_0.5" is no extension.
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,4}$")
-_FILE_AND_RECORD = re.compile(r"^.*#(?=\d+$)")
+_FILE_AND_RECORD = re.compile(r"^.*:(?=\d+$)")
 
 # What of a key must agree, strictest first. A looser reading counts only if it still tells all samples apart.
 _READINGS: tuple[Callable[[str], str], ...] = (

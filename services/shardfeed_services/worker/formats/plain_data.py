@@ -2,12 +2,12 @@
 
 `pickle.Unpickler` is not used, even with its globals restricted: a damaged pickle can make it allocate gigabytes,
 and NumPy's `__setstate__` trusts what it is given. The interpreter here imports nothing and calls nothing that a
-pickle names. Its memory is bounded by the pickle's size, but containers may be shared or cyclic, so a caller that
-walks a result must bound its own work.
+pickle names. A result is never cyclic, and written out in full it is of the order of the pickle's size.
 """
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Callable
@@ -20,8 +20,8 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 
-# Smaller byte strings are copied even when `in_place` is asked for: they may be dict keys.
-_IN_PLACE_BYTES = 64
+_MAX_EXPANSION = 64  # through items that a pickle refers to more than once
+_OBJECT_OPCODES = b"\x81\x92\x8f\x90\x91\x82\x83\x84\x97PQio"  # instances, sets, and values kept elsewhere
 _MALFORMED = (ValueError, TypeError, LookupError, OverflowError, AttributeError, struct.error)
 _NUMERIC = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
@@ -30,14 +30,14 @@ class NotPlainError(DataError):
     """The value may be sound, but reading it would take running code."""
 
 
-def unpickle(data: bytes | memoryview, *, in_place: bool = False) -> Any:
-    """The value of a binary pickle (protocols 1 to 5). DataError if it is damaged or is not plain.
-
-    With `in_place`, long byte strings come as memoryviews of `data` and are never read. Arrays always share memory
-    with `data` where they can.
-    """
+def unpickle(data: bytes | memoryview) -> Any:
+    """The value of a binary pickle (protocols 1 to 5). DataError if it is damaged or is not plain."""
     try:
-        return _Machine(memoryview(data), in_place).run()
+        machine = _Machine(memoryview(data))
+        value = machine.run()
+        if machine.shares:
+            _check_expansion(value, _MAX_EXPANSION * len(data))
+        return value
     except _MALFORMED as error:
         raise DataError(f"the pickle is damaged ({type(error).__name__}: {error})") from None
 
@@ -71,8 +71,7 @@ def _msgpack_array(value: dict[Any, Any]) -> Any:
     if not {"nd", "type", "data"} <= parts.keys():
         return value
     data = parts["data"].encode() if isinstance(parts["data"], str) else parts["data"]
-    array = np.frombuffer(data, _dtype(parts["type"]))
-    return array.reshape(parts["shape"]) if parts["nd"] else array[0]
+    return _array(data, _dtype(parts["type"]), parts["shape"] if parts["nd"] else ())[()]
 
 
 def _text(value: Any) -> Any:
@@ -97,6 +96,10 @@ class _Unbuilt:
 def _array(data: Any, dtype: Any, shape: Any, order: Any = "C") -> Array:
     if not isinstance(dtype, np.dtype):
         raise TypeError("an array has no dtype")
+    if len(shape) > 32 or not all(isinstance(size, int) and 0 <= size < 2**63 for size in shape):
+        raise ValueError("an array has an impossible shape")
+    if 0 in shape and math.prod(shape[: shape.index(0)]) > 4096:  # it takes no bytes, but as lists it would
+        raise NotPlainError("it holds an empty array of many rows")
     return np.frombuffer(data, dtype).reshape(shape, order=_text(order))
 
 
@@ -110,10 +113,10 @@ def _new_dtype(code: Any, *_: Any) -> _Unbuilt:
     return _Unbuilt(lambda state: dtype.newbyteorder(_text(state[1])))
 
 
-def _bytes(value: Any = b"", encoding: Any = "latin1") -> bytes | memoryview:
+def _bytes(value: Any = b"", encoding: Any = "latin1") -> bytes:
     if isinstance(value, str) and encoding in ("latin1", "latin-1"):
         return value.encode("latin-1")
-    if not isinstance(value, bytes | memoryview):
+    if not isinstance(value, bytes):
         raise TypeError("bytes are made from something other than text or bytes")
     return value
 
@@ -150,8 +153,9 @@ _CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False, ord(")"): ()}
 class _Machine:
     """Pickle's stack machine, less everything that makes objects. `pickletools` documents the opcodes."""
 
-    def __init__(self, data: memoryview, in_place: bool) -> None:
-        self.data, self.in_place, self.at = data, in_place, 0
+    def __init__(self, data: memoryview) -> None:
+        self.data, self.at = data, 0
+        self.shares = False
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
@@ -178,8 +182,7 @@ class _Machine:
             elif opcode in b"\x8cX\x8d":  # BINUNICODE
                 stack.append(str(self.take(argument), "utf-8"))
             elif opcode in b"CB\x8e\x96UT":  # BINBYTES, BYTEARRAY8, and Python 2's BINSTRING
-                piece = self.take(argument)
-                stack.append(piece if self.in_place and argument >= _IN_PLACE_BYTES else bytes(piece))
+                stack.append(bytes(self.take(argument)))
             elif opcode == 0x2E:  # STOP
                 if self.at != len(data) or len(stack) != 1:
                     raise ValueError("it does not end with one value")
@@ -195,6 +198,7 @@ class _Machine:
             self.marks.append(len(stack))
         elif opcode in b"hj":  # BINGET
             stack.append(self.memo[argument])
+            self.shares = True
         elif opcode in _CONSTANTS:
             stack.append(_CONSTANTS[opcode])
         elif opcode in b"]}":  # EMPTY_LIST, EMPTY_DICT
@@ -216,8 +220,10 @@ class _Machine:
             stack.append(unbuilt.build(state))
             if unbuilt.slot is not None:
                 self.memo[unbuilt.slot] = stack[-1]
+        elif opcode in _OBJECT_OPCODES:
+            raise NotPlainError("the pickle holds a set or an object, which is not plain data")
         elif opcode != 0x98:  # READONLY_BUFFER changes nothing here
-            raise NotPlainError(f"the pickle has opcode {opcode:#04x}, which plain data does not need")
+            raise ValueError(f"it has the opcode {opcode:#04x}")
 
     def call(self, function: Any, arguments: Any) -> Any:
         """Only stand-ins are callable: nothing else that the machine makes is."""
@@ -246,10 +252,21 @@ class _Machine:
         return items
 
 
+def _check_expansion(value: Any, budget: int) -> None:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple | dict | bytes | str):
+            budget -= len(item)
+        budget -= item.nbytes if isinstance(item, np.ndarray) else 0
+        if budget < 0:
+            raise NotPlainError(f"the pickle is cyclic, or expands to over {_MAX_EXPANSION} times its size")
+        if isinstance(item, list | tuple | dict):
+            pending.extend([*item, *item.values()] if isinstance(item, dict) else item)
+
+
 def _key(key: Any) -> Any:
     """Hashing nested tuples can take exponential time or overflow the C stack, so keys are scalars."""
-    if isinstance(key, memoryview):
-        return bytes(key)
     if not isinstance(key, str | bytes | int | float | np.generic | None):
         raise NotPlainError(f"the pickle has a dict whose key is a {type(key).__name__}")
     return key

@@ -1,0 +1,106 @@
+"""Pickled and msgpack values: folder2lmdb, tensorpack, OCP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shardfeed.errors import DataError
+from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
+from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
+from shardfeed_services.worker.formats.lmdb.parsed import scan_parsed
+from shardfeed_services.worker.formats.lmdb.plain import scan_whole
+from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.plain_data import NotPlainError, unpack_msgpack, unpickle
+from shardfeed_services.worker.index.writer import IndexWriter
+
+_MSGPACK_CONTAINERS = {*range(0x81, 0x90), *range(0x91, 0xA0), *range(0xDC, 0xE0)}
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def is_pickle(value: bytes) -> bool:
+    """Whether this starts and ends as a pickle of protocol 2 or later does."""
+    return value[:2] in (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5") and value.endswith(b".")
+
+
+def is_msgpack(value: bytes) -> bool:
+    """Whether this is exactly one msgpack list or map that is not empty."""
+    if not value or value[0] not in _MSGPACK_CONTAINERS:
+        return False
+    try:
+        unpack_msgpack(value)
+    except DataError as error:
+        return isinstance(error, NotPlainError)
+    return True
+
+
+def scan_pickles(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+    """A field for each item of the values, or `value` as bytes unless all of them are plain data."""
+    _scan(table, unpickle, out)
+
+
+def scan_msgpack(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+    """Like `scan_pickles`."""
+    _scan(table, unpack_msgpack, out)
+
+
+def _scan(table: Table, load: Callable[[bytes], Any], out: IndexWriter) -> None:
+    examples, loaded = table.examples(), []
+    for row in range(len(examples)):
+        with suppress(DataError):
+            loaded.append(_with_image_files(load(examples.value(row))))
+    names = _item_names(loaded)
+    try:
+        scan_parsed(table, lambda value: _record(_with_image_files(load(value)), names), out)
+    except NotPlainError as error:
+        out.fields.clear()
+        out.note(f"the values are served as bytes, since {error}")
+        scan_whole(table, pb.Field(name="value", kind=pb.Field.BYTES), out)
+    if "image" in out.fields and loaded:
+        with suppress(DataError):
+            shape = getattr(_record(loaded[0], names).get("image"), "shape", ())
+            out.fields["image"].field.channels_last = (
+                len(shape) == len(out.fields["image"].field.shape) == 3
+                and shape[2] in _CHANNEL_COUNTS
+                and shape[0] not in _CHANNEL_COUNTS
+            )
+
+
+def _with_image_files(value: Any) -> Any:
+    """Tensorpack keeps an image file in a list, as an array of bytes."""
+    if not isinstance(value, list | tuple) or not value or not isinstance(first := value[0], np.ndarray):
+        return value
+    flat = first.dtype == np.uint8 and first.ndim > 0 and first.size == len(first)
+    return [first.tobytes(), *value[1:]] if flat and is_image(first[:IMAGE_HEAD_BYTES].tobytes()) else value
+
+
+def _item_names(examples: list[Any]) -> list[str] | None:
+    """What to call the items of lists and tuples; None if each is one value, such as a list of tokens."""
+    rows = [example for example in examples if isinstance(example, list | tuple) and example]
+    lengths = [len(row) for row in rows]
+    if not rows or all(isinstance(row, list) and len({type(item) for item in row}) == 1 for row in rows):
+        blobs = any(isinstance(row[0], bytes | np.ndarray) for row in rows)
+        if not blobs:
+            return None
+    length = max(set(lengths), key=lengths.count)
+    if length <= 2 and any(_is_picture(row[0]) for row in rows):
+        return ["image", "label"][:length]
+    return [str(place) for place in range(length)]
+
+
+def _is_picture(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.ndim == 3 or (item.ndim == 2 and item.dtype == np.uint8)
+    return isinstance(item, bytes) and is_image(item)
+
+
+def _record(value: Any, names: list[str] | None) -> dict[Any, Any]:
+    if names is None:
+        return value if isinstance(value, dict) else {"value": value}
+    if not isinstance(value, list | tuple) or len(value) != len(names):
+        raise NotPlainError(f"some of them are lists of {len(names)} items and some are not")
+    return dict(zip(names, value, strict=True))
