@@ -5,10 +5,13 @@ from __future__ import annotations
 import http.client
 import json
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 
-def get(address: str, path: str, token: str, *, tls: bool = False, ca_file: str | None = None) -> tuple[int, Any]:
+def get(
+    address: str, path: str, token: str, *, tls: bool = False, ca_file: Path | str | None = None
+) -> tuple[int, Any]:
     """The status and the JSON body of GET `path` at host:port `address`. OSError if there is no such answer."""
     connection = http.client.HTTPConnection(address, timeout=10)
     if tls:

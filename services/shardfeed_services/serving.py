@@ -87,9 +87,10 @@ def grpc_server(
     options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", max_request_bytes)]
     server = grpc.server(pool, interceptors=[gate], options=options)
     checks = health.HealthServicer()
-    recorder = _ServiceNames(server)
-    for add in (*services, functools.partial(health_pb2_grpc.add_HealthServicer_to_server, checks)):
-        add(recorder)  # type: ignore[arg-type]
+    recorder: Any = _ServiceNames(server)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, recorder)
+    for add in services:
+        add(recorder)
     reflection.enable_server_reflection([*recorder.names, reflection.SERVICE_NAME], server, descriptor_pool.Default())
     bound = _bind_grpc(server, host, port, security)
     server.start()

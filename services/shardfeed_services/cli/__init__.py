@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -18,10 +19,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, and so tokens
     rich_markup_mode="markdown",
 )
-for command in (demo.demo, inspect.inspect, bench.bench):
-    app.command(rich_help_panel="Try it")(command)
-for command in (serve.serve, servers.coordinator, servers.worker, register.register, status.status):
-    app.command(rich_help_panel="Run a cluster")(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Try it": [demo.demo, inspect.inspect, bench.bench],
+    "Run a cluster": [serve.serve, servers.coordinator, servers.worker, register.register, status.status],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def main() -> None:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import shardfeed
+from shardfeed.local import local
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
 
 if TYPE_CHECKING:
-    from shardfeed.loader import Loader
-
     from shardfeed.batch import Batch
+    from shardfeed.loader import Loader
 
 
 class Transport(StrEnum):
@@ -49,15 +48,15 @@ def bench(
     if address:
         feed = datasets.remote(address, token_file, tls_ca)
     else:
-        feed = shardfeed.local(workers, options.importable(plugins))
+        feed = local(workers, options.importable(plugins))
     with feed:
         data = datasets.register(feed, paths, format, settings)
         transform = datasets.square_images(data, image_size) if image_size else {}
         choices = {"transform": transform, "transport": transport.value, "device": device}
         with data.loader(batch_size, rank=0, world_size=1, **choices) as loader:
-            result = {"dataset": data.name, "count": len(data), "batch_size": batch_size} | _measure(loader, seconds)
+            result = _measure(loader, seconds)
     if as_json:
-        print(json.dumps(result))
+        print(json.dumps({"dataset": data.name, "count": len(data), "batch_size": batch_size} | result))
         return
     print(datasets.printable(f"{data.name}: {len(data):,} samples, in batches of {batch_size:,}"))
     print(f"  {result['samples_per_second']:,.0f} samples/s, {result['bytes_per_second'] / 1e6:,.1f} MB/s")
@@ -65,6 +64,8 @@ def bench(
         f"  first batch after {result['first_batch_seconds']:.3f} s; then {result['samples'] / len(data):,.1f} epochs"
     )
     for name, value in result["stats"].items():
+        if name in result:  # shown above, without the wait for the first batch
+            continue
         print(f"  {name.replace('_', ' ')}: {f'{value:,.3f}' if isinstance(value, float) else value}")
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import shardfeed
 from shardfeed.home import home
+from shardfeed.local import local
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
 
@@ -33,7 +33,7 @@ def demo(
 
     if not as_json:
         print("Starting Redis, a coordinator, two workers and two ranks.", flush=True)
-    with shardfeed.local(workers=2) as feed:
+    with local(workers=2) as feed:
         data = datasets.register(feed, [path or str(patterns_lmdb(home() / "demo"))], format, settings)
         loader_options: dict[str, Any] = {"transform": datasets.square_images(data, _IMAGE_SIZE), "on_error": "mask"}
         if len(data) > _LONGEST_EPOCH:

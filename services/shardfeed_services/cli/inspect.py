@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-import shardfeed
 from shardfeed.dataset import Dataset
 from shardfeed.errors import DataError
+from shardfeed.local import local
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
 
@@ -31,7 +31,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show the format, count, fields and first samples of some data. It needs no running cluster."""
-    with shardfeed.local(plugins=options.importable(plugins)) as feed:
+    with local(plugins=options.importable(plugins)) as feed:
         data = datasets.register(feed, paths, format, settings)
         description = datasets.describe(data)
         first = [_sample(data, position) for position in range(min(samples, len(data)))]

@@ -31,7 +31,7 @@ def status(
     token = Connection([], options.secret("SHARDFEED_TOKEN", token_file)).token(address)
     try:
         code, body = rest_client.get(
-            address, "/v1/status", token, tls=bool(tls_ca) or scheme == "https", ca_file=tls_ca and str(tls_ca)
+            address, "/v1/status", token, tls=bool(tls_ca) or scheme == "https", ca_file=tls_ca
         )
     except OSError as error:
         raise UnavailableError(
