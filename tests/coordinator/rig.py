@@ -10,7 +10,7 @@ import httpx
 import redis
 
 from shardfeed.connection import Connection
-from shardfeed.errors import DataError, NotFoundError
+from shardfeed.errors import AccessError, DataError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.catalog_pb2 import Holding, ScanReply, SourceList
@@ -57,7 +57,7 @@ class Coordinator:
         return self.connection.call(CoordinatorStub, method, request, timeout)
 
     def replies(self, path, name="", **options):
-        origin = Origin(paths=[path])
+        origin = Origin(paths=[path] if isinstance(path, str) else path)
         origin.options.update(options)
         with self.connection.at(self.address, CoordinatorStub) as stub:
             yield from stub.Register(pb.RegisterRequest(origin=origin, name=name), timeout=120)
@@ -81,7 +81,10 @@ class Coordinator:
 
 
 class ScriptedWorker:
-    """Serves the Catalog service. A file's content is a string, with one sample for each character."""
+    """Serves the Catalog service. A file's content is a string, with one sample for each character.
+
+    A file whose content is None may not be opened, and one with a question mark is damaged.
+    """
 
     def __init__(self, name, files, storage="shared", roots=("/data",)):
         self.name, self.files, self.storage, self.roots = name, files, storage, roots
@@ -126,12 +129,16 @@ class ScriptedWorker:
         return holding
 
     def ListSources(self, origin, _):
-        paths = [path for pattern in origin.paths for path in fnmatch.filter(self.files, pattern)]
+        if outside := [it for it in origin.paths if not it.startswith(tuple(self.roots))]:
+            raise AccessError(f"{outside[0]} is outside the roots")
+        matches = {pattern: fnmatch.filter(self.files, pattern) for pattern in origin.paths}
+        paths = [path for found in matches.values() for path in found]
+        if any(self.files[path] is None for path in paths):
+            raise AccessError("permission denied")
         if not paths:
             raise NotFoundError(f"{origin.paths[0]} does not exist")
-        return SourceList(
-            sources=[Source(path=it, format="text", stamp=self.files[it]) for it in paths], paths=origin.paths
-        )
+        sources = [Source(path=it, format="text", stamp=self.files[it]) for it in paths]
+        return SourceList(sources=sources, paths=origin.paths, missing=[it for it in matches if not matches[it]])
 
     def ScanSource(self, request, _):
         path = request.source.path

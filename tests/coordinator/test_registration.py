@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardfeed.errors import ConflictError, DataError, NotFoundError, UnavailableError
+from shardfeed.errors import AccessError, ConflictError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed_services.coordinator.clock import Timing
 from tests.support.cluster import wait_until
@@ -119,6 +119,25 @@ def test_a_worker_that_is_away_blocks_only_what_it_could_add_to_until_it_is_forg
     assert coordinator.register("/data/set/1").count == 1
     assert coordinator.http.delete("/v1/workers/away").status_code == 204
     assert coordinator.register("/data/set/*").count == 1
+
+
+def test_a_list_may_span_the_roots_of_several_workers_but_each_path_must_be_somewhere(rig, coordinator):
+    rig.worker(coordinator, "a", {"/a/1": "a"}, storage="a", roots=["/a"])
+    rig.worker(coordinator, "a2", {"/a/2": "aa"}, storage="a2", roots=["/a"])
+    rig.worker(coordinator, "b", {"/b/1": "bbbb"}, storage="b", roots=["/b"])
+    assert coordinator.register(["/a/1", "/a/2", "/b/1"]).count == 7
+    for absent in ("/a/3", "/c/1"):
+        with pytest.raises(NotFoundError, match=f"no worker has {absent} under its roots"):
+            coordinator.register(["/a/1", absent, "/b/1"])
+    with pytest.raises(AccessError, match="/c/1 is outside the roots"):
+        coordinator.register("/c/1")
+
+
+def test_files_that_one_worker_may_not_open_are_not_silently_left_out(rig, coordinator):
+    rig.worker(coordinator, "a", {"/data/1": "a"}, storage="a")
+    rig.worker(coordinator, "b", {"/data/2": None}, storage="b")
+    with pytest.raises(AccessError, match="worker b: permission denied"):
+        coordinator.register("/data/*")
 
 
 def test_register_waits_for_a_worker_that_dies_in_mid_scan_and_is_restarted(rig, coordinator):

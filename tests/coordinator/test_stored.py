@@ -11,8 +11,9 @@ from shardfeed.errors import AccessError, ConflictError, LimitError, NotFoundErr
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.v1.view_pb2 import View
-from shardfeed_services.coordinator.arrays import Arrays
+from shardfeed_services.coordinator.clock import Timing
 from tests.coordinator.rig import SECURITY
+from tests.support.cluster import wait_until
 
 
 def sha(data):
@@ -48,12 +49,25 @@ def test_a_wrong_digest_and_an_endless_array_are_refused(coordinator):
         coordinator.call("PutArray", itertools.repeat(pb.ArrayChunk(digest="x", data=bytes(8 << 20)), 40))
 
 
-def test_only_idle_arrays_that_nothing_uses_expire(rig, coordinator):
-    digests, arrays = [put(coordinator, data) for data in (b"used", b"idle")], Arrays(rig.db)
-    arrays.sweep(set)
-    assert arrays.missing(digests) == []
-    arrays.sweep(lambda: digests[:1], idle_seconds=0)
-    assert arrays.missing(digests) == digests[1:]
+def test_a_sweep_drops_what_is_old_unless_a_saved_view_uses_it(rig, coordinator):
+    files = {"/data/x": "ab"}
+    rig.worker(coordinator, "a", files)
+    versions = []
+    for content in ("ab", "abc", "abcd"):
+        files["/data/x"] = content
+        versions.append(coordinator.register("/data/x").id)
+    used, idle = (put(coordinator, np.array([position]).tobytes()) for position in (0, 1))
+    view = View(selection=View.Selection(parent=View(dataset=versions[0]), positions=used))
+    coordinator.call("SaveView", pb.SaveViewRequest(name="first", view=view))
+    for name, storage in (("twin", "shared"), ("other", "own")):
+        rig.worker(coordinator, name, {}, storage=storage).beat(coordinator, leaving=True)
+    rig.coordinator(timing=Timing(lease=600, sweep=0.01, idle_array=0, superseded_version=0, replaced_worker=0))
+    wait_until(lambda: coordinator.http.get("/v1/workers/twin").status_code == 404, "a sweep")
+    assert [it["id"] for it in coordinator.http.get("/v1/workers").json()["items"]] == ["a", "other"]
+    assert list(coordinator.call("FindMissingArrays", pb.ArrayRefs(digests=[used, idle])).digests) == [idle]
+    assert [coordinator.call("GetDataset", pb.DatasetRef(id=it)).count for it in versions[::2]] == [2, 4]
+    with pytest.raises(NotFoundError, match="has been deleted"):
+        coordinator.call("GetDataset", pb.DatasetRef(id=versions[1]))
 
 
 def test_a_saved_view_is_checked_keeps_its_name_and_guards_its_dataset(rig, coordinator):

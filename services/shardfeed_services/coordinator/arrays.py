@@ -14,8 +14,6 @@ from shardfeed_services.coordinator.database import Database
 MAX_ARRAY_BYTES = 256 << 20
 MAX_TOTAL_BYTES = 4 << 30
 MAX_DIGESTS = 10_000
-# An array that no saved view and no job uses is dropped this long after it was last put or asked for.
-IDLE_SECONDS = 24 * 3600.0
 
 _CHUNK_BYTES = 1 << 20
 _UPLOADS = 4  # each holds its array in memory until its digest has been checked
@@ -93,7 +91,7 @@ class Arrays:
         """One whole array."""
         return b"".join(chunk.data for chunk in self.chunks([digest]))
 
-    def sweep(self, in_use: Callable[[], Collection[str]], idle_seconds: float = IDLE_SECONDS) -> None:
+    def sweep(self, in_use: Callable[[], Collection[str]], idle_seconds: float) -> None:
         """Drops the arrays that have been idle for long, unless they are in use."""
         cutoff = read_clock(self._db).wall - idle_seconds
         if idle := {it.decode() for it in self._db.zrangebyscore(_USED, "-inf", cutoff)}:

@@ -34,7 +34,7 @@ class Now:
 
 @dataclass(frozen=True)
 class Timing:
-    """How long the coordinator waits for workers, in seconds."""
+    """How long the coordinator waits for things and keeps them, in seconds."""
 
     # A worker is live for this long after a heartbeat.
     lease: float = 5.0
@@ -42,6 +42,14 @@ class Timing:
     patience: float = 20.0
     # After Redis has lost its data, every live worker has reported again within this time.
     recovery: float = 3.0
+    # The pause between sweeps, which drop the following unless a saved view or a running job uses them.
+    sweep: float = 60.0
+    # An array, this long after it was last put or asked for.
+    idle_array: float = 24 * 3600.0
+    # A version of a dataset, this long after a newer one was registered.
+    superseded_version: float = 7 * 24 * 3600.0
+    # A worker whose files others see, this long after its last heartbeat.
+    replaced_worker: float = 600.0
 
 
 def read_clock(db: Database) -> Now:

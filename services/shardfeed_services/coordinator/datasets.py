@@ -178,18 +178,34 @@ class Datasets:
         """All versions of the dataset with this name, the newest first."""
         return [dataset for it in self.ids() if (dataset := self._message(it)).name == name]
 
+    def superseded(self, seconds: float) -> set[str]:
+        """The ids of the versions that a newer one replaced more than `seconds` ago."""
+        older = self._db.zrangebyscore(_ORDER, "-inf", read_clock(self._db).wall - seconds)
+        versions = [self._message(it.decode()) for it in older]
+        newest = {it.name: it.version for it in sorted(versions, key=lambda it: it.version)}
+        return {it.id for it in versions if it.version < newest[it.name]}.difference(self.latest().values())
+
+    def retire(self, dataset_ids: Iterable[str]) -> None:
+        """Removes versions that are not the latest."""
+        change = self._db.pipeline()
+        self._erase(change, dataset_ids)
+        change.execute()
+
     def delete(self, name: str) -> None:
         """Removes a saved view, or every version of a dataset. Workers hear of it at their next heartbeat."""
 
         def attempt(change: Database) -> None:
             doomed = [dataset.id for dataset in self.versions(name)]
             change.multi()
-            change.hdel(_NAMES, name).incr(REVISION)
-            for it in doomed:
-                change.hdel(_MESSAGES, it).hdel(_PLACES, it).zrem(_ORDER, it).sadd(_DELETED, it)
-                change.delete(_stamps_key(it), holdings_key(it), assignment_key(it))
+            self._erase(change.hdel(_NAMES, name), doomed)
 
         self._db.transaction(attempt, _NAMES, _MESSAGES)
+
+    @staticmethod
+    def _erase(change: Database, dataset_ids: Iterable[str]) -> None:
+        for it in dataset_ids:
+            change.hdel(_MESSAGES, it).hdel(_PLACES, it).zrem(_ORDER, it).sadd(_DELETED, it)
+            change.delete(_stamps_key(it), holdings_key(it), assignment_key(it)).incr(REVISION)
 
     def _write(self, change: Database, dataset: Dataset, place: Place, stamps: Iterable[str], latest: bool) -> None:
         registered = read_clock(self._db).wall

@@ -12,6 +12,7 @@ from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.clock import TICK_SECONDS, Timing
 from shardfeed_services.coordinator.database import open_database
 from shardfeed_services.coordinator.history import PERIOD_SECONDS, record_throughput
+from shardfeed_services.coordinator.inward import InwardConnection
 from shardfeed_services.coordinator.registration import MAX_CALLERS
 from shardfeed_services.coordinator.rest.app import build_app
 from shardfeed_services.coordinator.service import ADMIN_METHODS, CoordinatorService
@@ -24,37 +25,37 @@ log = logging.getLogger(__name__)
 
 # A heartbeat that restores datasets carries a line for each of their sources.
 MAX_REQUEST_BYTES = 128 << 20
-_SWEEP_SECONDS = 60.0
+_TIMING = Timing()
 
 
 def run_coordinator(
     settings: CoordinatorSettings,
     ready: Callable[[str, str], None],
     stop: threading.Event,
-    timing: Timing | None = None,
+    timing: Timing = _TIMING,
 ) -> None:
     """Serves until `stop` is set. `ready` gets the gRPC and HTTP addresses once they are bound, even without Redis."""
     with ExitStack() as stack:
         db = stack.enter_context(closing(open_database(settings.redis_url)))
-        cluster = stack.enter_context(closing(Cluster(connect(settings.security, []))))
-        state = State(db, cluster, settings, timing or Timing())
+        connection = InwardConnection(connect(settings.security, []))
+        state = State(db, stack.enter_context(closing(Cluster(connection))), settings, timing)
+        connection.servicer = service = CoordinatorService(state)
         serving = _tick(state, True)
         rpc = stack.enter_context(
             grpc_server(
                 settings.host,
                 settings.port,
                 settings.security,
-                [CoordinatorService(state).add_to, state.jobs.add_to],
+                [service.add_to, state.jobs.add_to],
                 admin_methods=ADMIN_METHODS,
                 threads=MAX_CALLERS + 128,
                 max_request_bytes=MAX_REQUEST_BYTES,
             )
         )
-        cluster.connection.coordinators.append(rpc.address)
         rpc.set_serving(serving)
         app = build_app(state, settings.security, lambda: serving)
         http = stack.enter_context(http_server(app, settings.host, settings.http_port, settings.security))
-        for chore in ((state.sweep, _SWEEP_SECONDS), (lambda: record_throughput(db, state.jobs), PERIOD_SECONDS)):
+        for chore in ((state.sweep, timing.sweep), (lambda: record_throughput(db, state.jobs), PERIOD_SECONDS)):
             threading.Thread(target=_repeat, args=[*chore, stop], name="chore", daemon=True).start()
         ready(rpc.address, http.address)
         while not stop.wait(TICK_SECONDS):

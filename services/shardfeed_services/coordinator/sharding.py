@@ -19,7 +19,7 @@ def cut_shards(sources: Sequence[Source], holders: Sequence[Hashable]) -> list[S
     A shard is a piece of one large source, or a run of whole small ones that have the same holders.
     """
     stored = sum(field.total_bytes for source in sources for field in source.fields)
-    size = max(1, -(-sum(source.count for source in sources) // min(max(stored // _SHARD_BYTES, _FEWEST), _MOST)))
+    size = max(1, sum(source.count for source in sources) / min(max(stored // _SHARD_BYTES, _FEWEST), _MOST))
     shards: list[Shard] = []
     start, growing = 0, None  # the holders of the last shard, while it is a run with room for more
     for source, holder in zip(sources, holders, strict=True):

@@ -78,9 +78,11 @@ class State:
             self.splits.forget(place)
 
     def sweep(self) -> None:
-        """Drops idle arrays and replaced workers."""
-        self.arrays.sweep(self._arrays_in_use)
-        for worker_id in self.workers.replaced():
+        """Drops what has long been of no use: arrays, superseded versions and replaced workers."""
+        self.arrays.sweep(self._arrays_in_use, self._timing.idle_array)
+        superseded = self.datasets.superseded(self._timing.superseded_version)
+        self.datasets.retire(it for it in superseded if not any(self._users({it})))
+        for worker_id in self.workers.replaced(self._timing.replaced_worker):
             self.workers.forget(worker_id, self.datasets.ids())
 
     def _users(self, dataset_ids: set[str]) -> Iterator[str]:

@@ -30,21 +30,20 @@ Report = Callable[[Progress], None]
 class Survey:
     """What the workers found."""
 
-    workers: dict[str, Worker]  # those that answered, whether or not they found anything
+    workers: dict[str, Worker]  # those that could look, whether or not they found anything
     copies: dict[str, dict[str, Source]] = field(default_factory=dict)  # by path, in natural order; then by worker
     paths: set[str] = field(default_factory=set)  # the origin's paths, resolved
 
 
 def survey(origin: Origin, workers: Workers, connection: Connection, timing: Timing, report: Report) -> Survey:
     """The union of what all workers find. It waits for a first worker, and for a needed one that has just gone."""
-    began = time.monotonic()
+    waiting_since = None
     answers: dict[tuple[str, str], SourceList | Exception] = {}  # by worker id and instance
 
     def ask(worker: Worker) -> None:
         try:
-            with connection.at(worker.address, CatalogStub) as stub:
-                answers[worker.id, worker.instance] = stub.ListSources(origin, timeout=WORK_SECONDS)
-        except (NotFoundError, AccessError) as error:  # it has none of it
+            answers[worker.id, worker.instance] = _list(worker, origin, connection)
+        except (NotFoundError, AccessError) as error:
             answers[worker.id, worker.instance] = error
         except UnavailableError:
             pass
@@ -57,17 +56,23 @@ def survey(origin: Origin, workers: Workers, connection: Connection, timing: Tim
         heard = [(it, answers[it.id, it.instance]) for it in known if it.up and (it.id, it.instance) in answers]
         found = _union(heard)
         needed = [it for it in known if it.id not in found.workers and could_add(it, origin.paths, found)]
+        for worker in needed:
+            if isinstance(refusal := answers.get((worker.id, worker.instance)), AccessError):
+                raise AccessError(f"worker {worker.id}: {refusal}")
         if heard and not needed:
             if not found.copies:
                 raise _nothing_found(origin, heard)
+            _refuse_missing([(it, answer) for it, answer in heard if isinstance(answer, SourceList)])
             return found
-        waited = time.monotonic() - began > timing.patience
+        waiting_since = waiting_since or time.monotonic()
+        waited = time.monotonic() - waiting_since > timing.patience
         for worker in needed:
             if heard and (waited or worker.silent_seconds > timing.patience):
                 raise ConflictError(
-                    f"worker {worker.id} ({worker.address}, storage {worker.storage}, roots {list_some(worker.roots)}) "
-                    f"is away and may hold files of {list_some(list(origin.paths))} that no other worker sees, so the "
-                    f"dataset could come out smaller; start it again, or forget it: DELETE /v1/workers/{worker.id}"
+                    f"worker {worker.id} (storage {worker.storage}, roots {list_some(worker.roots)}) "
+                    f"is away and may hold files of {list_some(list(origin.paths))} that no other worker sees, so "
+                    "the dataset could come out smaller; start it again, or forget it: "
+                    f"DELETE /v1/workers/{worker.id}"
                 )
         if waited:
             away = f" ({list_some([it.id for it in known])} did not answer)" if known else ""
@@ -77,7 +82,7 @@ def survey(origin: Origin, workers: Workers, connection: Connection, timing: Tim
 
 
 def could_add(away: Worker, patterns: Sequence[str], found: Survey) -> bool:
-    """Whether a worker that did not answer may see a file that matches and that the others do not see."""
+    """Whether a worker that is away, or was denied access, may see a file that matches and that the others do not see."""
     others = [it for it in found.workers.values() if it.storage == away.storage]
     regions = []
     for pattern in {*patterns, *found.paths}:
@@ -85,14 +90,50 @@ def could_add(away: Worker, patterns: Sequence[str], found: Survey) -> bool:
             if any(all(root not in it.roots for it in others) for root in away.roots):
                 return True
         elif posixpath.normpath(pattern) not in found.copies:  # a path that is a source has nothing more to it
-            start = PurePosixPath(posixpath.normpath(fixed_part(pattern)))
-            regions += [str(start) for root in away.roots if start.is_relative_to(root)]
-            regions += [root for root in away.roots if PurePosixPath(root).is_relative_to(start)]
+            regions += _regions(away, pattern)
     return any(not any(it.reads(away.storage, region) for it in others) for region in regions)
 
 
+def _regions(worker: Worker, pattern: str) -> list[str]:
+    """The parts of a worker's roots in which a pattern can match."""
+    if not posixpath.isabs(pattern):
+        return worker.roots
+    start = PurePosixPath(posixpath.normpath(fixed_part(pattern)))
+    above = [str(start) for root in worker.roots if start.is_relative_to(root)]
+    return above + [root for root in worker.roots if PurePosixPath(root).is_relative_to(start)]
+
+
+def _list(worker: Worker, origin: Origin, connection: Connection) -> SourceList:
+    """A list of paths may span the roots of several workers. Those beyond this one's count as missing there."""
+    try:
+        with connection.at(worker.address, CatalogStub) as stub:
+            answer: SourceList = stub.ListSources(origin, timeout=WORK_SECONDS)
+    except AccessError:
+        beyond = {path for path in origin.paths if not _regions(worker, path)}
+        if not beyond or not (within := [path for path in origin.paths if path not in beyond]):
+            raise
+        answer = _list(worker, Origin(paths=within, format=origin.format, options=origin.options), connection)
+        answer.missing.extend(beyond)
+    return answer
+
+
+def _refuse_missing(answers: Sequence[tuple[Worker, SourceList]]) -> None:
+    """Refuses a path that no worker has, such as one shard of a numbered set."""
+    lacking = {path for _, answer in answers for path in answer.missing}
+    for worker, answer in answers:
+        missing = set(answer.missing)
+        # Of paths beyond its roots it names only what was typed, not what the braces in that stand for.
+        beyond = tuple(fixed_part(path) for path in missing if "{" in path)
+        lacking = {it for it in lacking if it in missing or (it.startswith(beyond) and not _regions(worker, it))}
+    if lacking:
+        raise NotFoundError(
+            f"no worker has {list_some(sorted(lacking, key=natural_key))} under its roots; "
+            "check the path, or start the worker that holds it"
+        )
+
+
 def _union(heard: Sequence[tuple[Worker, SourceList | Exception]]) -> Survey:
-    found = Survey({worker.id: worker for worker, _ in heard})
+    found = Survey({worker.id: worker for worker, answer in heard if not isinstance(answer, AccessError)})
     for worker, answer in heard:
         if isinstance(answer, SourceList):
             found.paths.update(answer.paths)

@@ -18,8 +18,6 @@ from shardfeed_services.coordinator.database import Database
 REVISION = "shardfeed:revision"
 _WORKERS = "shardfeed:workers"  # id -> Lease
 _DRAINED = "shardfeed:drained"
-# How long a worker stays on the list once it is gone and others read all that it did.
-_REPLACED_SECONDS = 600.0
 
 State = Literal["live", "drained", "left", "lost"]
 
@@ -141,13 +139,14 @@ class Workers:
             change.hdel(holdings_key(dataset_id), worker_id)
         change.execute()
 
-    def replaced(self) -> list[str]:
-        """The ids of workers that are long gone, and whose files live ones see."""
+    def replaced(self, seconds: float) -> list[str]:
+        """The ids of workers that have been gone for `seconds`, and whose files live ones see."""
         workers = self.all()
         return [
             gone.id
             for gone in workers
-            if gone.silent_seconds > _REPLACED_SECONDS
+            if not gone.up
+            and gone.silent_seconds > seconds
             and all(any(it.up and it.reads(gone.storage, root) for it in workers) for root in gone.roots)
         ]
 

@@ -3,7 +3,7 @@
 import { age, histogram, make, meter, percent, plot, plural, short, size, table, titled, whole } from "./drawing.js";
 
 const WAITING_SHARE = 0.05; // as for the headline
-const RANK_ROWS = 6;
+const RANK_ROWS = 4;
 const WORKER_TONES = { live: "good", drained: "waiting", left: "idle", lost: "broken" };
 
 const badge = (text, tone) => make(`span.badge.${tone}`, text);
