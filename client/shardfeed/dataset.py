@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, SupportsIndex, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,7 @@ class Dataset:
         return Loader(self._cluster, self.view, batch_size, **options)
 
     @overload
-    def __getitem__(self, where: SupportsIndex) -> dict[str, Any]: ...
+    def __getitem__(self, where: int | np.integer[Any]) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, where: slice | Sequence[int] | Array) -> Dataset: ...
     def __getitem__(self, where: Any) -> dict[str, Any] | Dataset:

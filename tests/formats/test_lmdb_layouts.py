@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 from fractions import Fraction
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -12,6 +13,10 @@ from PIL import Image
 
 from shardfeed.errors import DataError
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed_services.worker.formats import format_named
+from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
+from shardfeed_services.worker.index.writer import IndexWriter
+from shardfeed_services.worker.roots import Roots
 from tests.formats.scanning import Bad, scan
 from tests.support.lmdbs import datum, field, varint, write_datums, write_lmdb, write_plain
 
@@ -150,6 +155,15 @@ def test_caffe2_bytes_are_interleaved_pixels(scan_values, shape, expected):
     assert scanned.fields["image"].channels_last
 
 
+def test_one_damaged_caffe2_record_leaves_the_others_as_they_were(scan_values):
+    values = [tensor(3, 5, pixels(1, 6, 7, seed=n).tobytes(), 1, 6, 7) + int32s(n - 1) for n in range(3)]
+    sound, damaged = scan_values(values), scan_values([*values, values[0][:-1]])
+    assert damaged.fields == sound.fields
+    for name in ("image", "label"):
+        assert lists(damaged[name])[:3] == lists(sound[name])
+        assert isinstance(damaged[name][3], Bad)
+
+
 def test_caffe2_strings_are_image_files_and_further_tensors_are_fields(scan_values):
     scanned = scan_values([tensor(4, 6, picture()) + int32s(4) + int32s(1, 2, 3, 4)])
     assert (scanned.fields["image"].kind, scanned["image"]) == (Field.IMAGE, [picture()])
@@ -231,6 +245,22 @@ def test_a_large_blob_that_a_pickle_holds_twice_is_right_both_times(scan_values)
     assert scanned["a"] == scanned["again.b"] == [blob]
 
 
+@pytest.mark.skipif(not Path("/proc/thread-self/io").exists(), reason="needs Linux's count of bytes read")
+@pytest.mark.parametrize("pack", [datum, lambda *pair: pickle.dumps(pair), lambda *pair: msgpack.packb(pair)])
+def test_a_scan_reads_little_of_large_values(tmp_path, pack):
+    def bytes_read():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
+    file = picture() + bytes(100_000)
+    path = write_lmdb(tmp_path / "db", {n: pack(file, n) for n in range(200)}, subdir=False)
+    (tmp_path / "index").mkdir()
+    out = IndexWriter(path, Roots([tmp_path]), tmp_path / "index", lambda *_: None)
+    before = bytes_read()
+    format_named("lmdb").scan(path, LmdbOptions(), out)
+    assert bytes_read() - before < 200 * len(file) / 3
+    assert out.finish()[0].count == 200
+
+
 def test_large_blobs_are_served_in_place(scan_values):
     scanned = scan_values([pickle.dumps((pixels(400, 400, 3, seed=n), n)) for n in range(4)])
     assert lists(scanned["image"])[3] == pixels(400, 400, 3, seed=3).tolist()
@@ -254,6 +284,12 @@ def test_one_pickle_that_is_not_plain_makes_all_values_bytes_and_runs_nothing(sc
         assert scanned.values == {"value": values}
         assert "not plain data" in scanned.notes[0]
     assert not (tmp_path / "made").exists()
+
+
+def test_none_is_nan_or_empty(scan_values):
+    scanned = scan_values(map(pickle.dumps, [dict.fromkeys("nts"), {"n": 3, "t": "x", "s": [1, 2]}]))
+    np.testing.assert_equal(scanned["n"], [np.nan, 3])
+    assert (scanned["t"], lists(scanned["s"])) == (["", "x"], [[], [1, 2]])
 
 
 def test_a_damaged_pickle_is_a_bad_sample(scan_values):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.formats.scanning import scan
+from tests.formats.scanning import Bad, scan
 from tests.support.lmdbs import read_lmdb
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
@@ -60,7 +60,9 @@ def test_plain_pickles_as_fields():
     scanned, records = scan(path), read_lmdb(path)
     expected = [pickle.loads(records[b"%d" % n]) for n in range(200)]
     assert scanned["name"] == [record["name"] for record in expected]
-    assert np.array(scanned["band_gap"]).tolist() == [record["band_gap"] for record in expected]
+    assert scanned["prototype"] == [record["prototype"] or "" for record in expected]
+    np.testing.assert_equal(scanned["band_gap"], np.array([record["band_gap"] for record in expected], float))
+    assert not any(isinstance(value, Bad) for values in scanned.values.values() for value in values)
 
 
 def test_plain_bytes():

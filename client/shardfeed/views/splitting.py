@@ -32,7 +32,7 @@ class Rule:
 def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> list[Fraction]:
     """A user's fractions or counts, as exact shares that sum to 1."""
     sizes = list(sizes) if isinstance(sizes, Iterable) else []
-    if not sizes or not all(isinstance(size, numbers.Real) and 0 <= size < float("inf") for size in sizes):
+    if not sizes or not all(isinstance(size, numbers.Real) and 0 <= float(size) < float("inf") for size in sizes):
         raise ValueError("sizes must be a list of fractions or of counts, none negative, such as [0.9, 0.1]")
     if all(isinstance(size, numbers.Integral) for size in sizes):
         if by_key:

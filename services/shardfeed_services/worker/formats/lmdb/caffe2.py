@@ -10,7 +10,9 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
+from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats import protowire
+from shardfeed_services.worker.formats.lmdb.cursors import Cursors
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.parsed import scan_parsed
 from shardfeed_services.worker.formats.lmdb.table import Table
@@ -19,9 +21,10 @@ from shardfeed_services.worker.index.writer import MAX_DIMENSIONS, IndexWriter
 
 # TensorProto's fields, and its data types.
 _DIMS, _DATA_TYPE, _FLOATS, _INT32S, _BYTES, _STRINGS, _NAME, _DOUBLES, _INT64S = 1, 2, 3, 4, 5, 6, 7, 9, 10
-_FLOAT, _BYTE, _STRING, _INT64, _HALF, _DOUBLE = 1, 3, 4, 10, 12, 13
-_SMALL_TYPES = {2: "<i4", 5: "?", 6: "u1", 7: "i1", 8: "<u2", 9: "<i2", _HALF: "<u2"}  # these travel in int32_data
+_FLOAT, _INT32, _BYTE, _STRING, _INT64, _HALF, _DOUBLE = 1, 2, 3, 4, 10, 12, 13
+_SMALL_TYPES = {_INT32: "<i4", 5: "?", 6: "u1", 7: "i1", 8: "<u2", 9: "<i2", _HALF: "<u2"}  # these travel in int32_data
 _WIRE_KINDS = {_DIMS: VARINT, _DATA_TYPE: VARINT, _BYTES: DELIMITED, _STRINGS: DELIMITED, _NAME: DELIMITED}
+_MAX_CHANNELS = 4
 _CLASS, _CLASS_LIST, _DENSE, _WEIGHTED_LIST, _WEIGHTED_CLASS = range(5)
 
 
@@ -34,6 +37,9 @@ def fits(value: bytes) -> bool:
 
 def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
     """Tensor 0 is `image`, tensor 1 `label`, and tensor n after them `tensor_n`."""
+    if options.label_type in (None, _CLASS, _WEIGHTED_CLASS) and _scan_classified_images(table, out):
+        return
+    out.fields.clear()
     examples, found = table.examples(), []
     for row in range(len(examples)):
         with suppress(DataError):
@@ -44,6 +50,36 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
     if "image" in out.fields:
         image = out.fields["image"].field
         image.channels_last = image.dtype == "uint8" and len(image.shape) == 3
+
+
+def _scan_classified_images(table: Table, out: IndexWriter) -> bool:
+    """Scans what Caffe2's own tools write, many records at a time. False at the first block with anything else."""
+    if not fits(first := table.value(0)):
+        return False
+    encoded = isinstance(_tensors(first)[0], bytes)
+    raw = pb.Field(name="image", dtype="uint8", shape=[-1] * 3, channels_last=True)
+    image = out.field(pb.Field(name="image", kind=pb.Field.IMAGE) if encoded else raw)
+    label = out.field(pb.Field(name="label", dtype="int64"))
+    for block in table.blocks(out.progress):
+        cursors = Cursors(block)
+        end = cursors.enter(1)
+        (a, _), (b, _), (c, has_three) = (cursors.field(_DIMS) for _ in range(3))
+        sound = cursors.field(_DATA_TYPE)[0] == (_STRING if encoded else _BYTE)
+        offsets, sizes = cursors.skip_delimited(_STRINGS if encoded else _BYTES)
+        sound &= (cursors.offsets == end) & (sizes > 0)
+        end = cursors.enter(1)
+        count, has_count = cursors.field(_DIMS)
+        sound &= (count == has_count) & (cursors.field(_DATA_TYPE)[0] == _INT32) & (cursors.enter(_INT32S) == end)
+        sound &= cursors.offsets < end
+        labels = cursors.varints(sound)
+        sound &= cursors.at_end() & (cursors.offsets == end)
+        dims = np.stack([a, b, np.where(has_three, c, 1)], axis=1)
+        dims = np.where(((a == 1) & (c > _MAX_CHANNELS))[:, None], np.roll(dims, -1, axis=1), dims)
+        if not (sound & (encoded | (dims.clip(0).prod(axis=1, dtype=np.float64) == sizes))).all():
+            return False
+        image.locate(table.file.number, offsets, sizes, None if encoded else dims)
+        label.store(labels.astype(np.int32))
+    return True
 
 
 def _record(tensors: list[Any], label_type: int, classes: int) -> dict[str, Any]:
@@ -58,7 +94,7 @@ def _record(tensors: list[Any], label_type: int, classes: int) -> dict[str, Any]
 
 def _interleaved(image: Array) -> Array:
     """Grey images come as H x W, or as 1 x H x W."""
-    planar = image.ndim == 3 and image.shape[0] == 1 and image.shape[2] > 4
+    planar = image.ndim == 3 and image.shape[0] == 1 and image.shape[2] > _MAX_CHANNELS
     return image.reshape(*image.shape[-2:], 1) if planar or image.ndim == 2 else image
 
 

@@ -28,9 +28,7 @@ class Cursors:
 
     def next_is(self, tag: int) -> Bools:
         """Which stand at this one-byte tag."""
-        stale = np.flatnonzero(self.offsets + 1 + MAX_VARINT_BYTES > self._starts + _WINDOW)
-        self._starts[stale] = self.offsets[stale]
-        self._windows[stale] = read_windows(self._file, self.offsets[stale], _WINDOW)
+        self._refill()
         found: Bools = self._windows[np.arange(len(self._starts)), self.offsets - self._starts] == tag
         return found & (self.offsets < self._ends)
 
@@ -38,7 +36,12 @@ class Cursors:
         """Steps over a tag and the varint after it. Gives the varint, or 0, and which had the field."""
         present = self.next_is(number << 3 | kind)
         self.offsets += present
-        values, rows = np.zeros(len(present), np.int64), np.flatnonzero(present)
+        return self.varints(present), present
+
+    def varints(self, which: Bools) -> Ints:
+        """Steps these over a varint. Gives it, and 0 for the others."""
+        self._refill()
+        values, rows = np.zeros(len(which), np.int64), np.flatnonzero(which)
         for shift in range(0, 7 * MAX_VARINT_BYTES, 7):
             if not len(rows):
                 break
@@ -47,7 +50,13 @@ class Cursors:
             self.offsets[rows] += 1
             rows = rows[byte >= 0x80]
         self._sound[rows] = False
-        return values, present
+        return values
+
+    def enter(self, number: int) -> Ints:
+        """Steps into a length-delimited field that must be there. Gives the offset at which it ends."""
+        sizes, present = self.field(number, DELIMITED)
+        self._sound &= present
+        return self.offsets + sizes
 
     def skip_delimited(self, number: int) -> tuple[Ints, Ints]:
         """Steps over a length-delimited field. Gives its payload's offset, and its size or 0."""
@@ -64,3 +73,8 @@ class Cursors:
         """Which have been understood, from their first byte to their last."""
         done: Bools = self.offsets == self._ends
         return done & self._sound
+
+    def _refill(self) -> None:
+        stale = np.flatnonzero(self.offsets + MAX_VARINT_BYTES > self._starts + _WINDOW)
+        self._starts[stale] = self.offsets[stale]
+        self._windows[stale] = read_windows(self._file, self.offsets[stale], _WINDOW)

@@ -121,7 +121,7 @@ def _cause(record: Array, expected: str) -> str:
 
 def _parse(table: Table, dtype: np.dtype[np.generic]) -> Array:
     parsed = np.zeros(len(table), _PARSED)
-    for row in np.flatnonzero(~_parse_in_order(table, parsed)):
+    for row in np.flatnonzero(~_parse_in_order(table, parsed)).tolist():
         parsed[row] = _parse_alone(table.value(row), table["offset"][row])
     forms, sizes = parsed["form"], parsed["size"]
     count = parsed["dims"].clip(0).prod(axis=1, dtype=np.float64)

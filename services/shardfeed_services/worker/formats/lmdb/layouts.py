@@ -38,7 +38,7 @@ def scan_environment(file: OpenFile, options: LmdbOptions, out: IndexWriter) -> 
         raise DataError(f"{file.name} is empty: it holds no samples; check that its writer committed")
     if bookkeeping:
         out.note(f"these keys are not samples: {', '.join(key.decode() for key in bookkeeping)}")
-    name = options.layout or ("plain" if options.dtype else None)
+    name: str | None = options.layout or ("plain" if options.dtype else None)
     if name == "ocr" or (name is None and ocr.fits(stems_of(table))):
         ocr.scan(table, bookkeeping.get(b"num-samples"), out)
         return

@@ -28,10 +28,10 @@ def without_bookkeeping(
     if skip_keys is not None:
         skipped = {key.encode() for key in skip_keys}
         rows = np.flatnonzero(np.isin(table["key_size"], [len(key) for key in skipped]))
-        dropped = {key: row for key, row in zip(table[rows].keys(), rows, strict=True) if key in skipped}
+        dropped = {key: row for key, row in zip(table[rows].keys(), rows.tolist(), strict=True) if key in skipped}
     else:
         rows = np.flatnonzero(table["form"] == WORD)
-        words = dict(zip(table[rows].keys(), rows, strict=True))
+        words = dict(zip(table[rows].keys(), rows.tolist(), strict=True))
         others = len(table) - len(words)
         # A few words among keys that are all numbers are about the samples, even words that we have not met.
         strays = len(words) <= min(_MAX_STRAYS, others // 2) and not (table["form"] == OTHER).any()

@@ -12,7 +12,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
-from shardfeed_services.worker.formats.lmdb.parsed import scan_parsed
+from shardfeed_services.worker.formats.lmdb.parsed import Parse, scan_parsed
 from shardfeed_services.worker.formats.lmdb.plain import scan_whole
 from shardfeed_services.worker.formats.lmdb.table import Table
 from shardfeed_services.worker.formats.plain_data import NotPlainError, unpack_msgpack, unpickle
@@ -20,6 +20,7 @@ from shardfeed_services.worker.index.writer import IndexWriter
 
 _MSGPACK_CONTAINERS = {*range(0x81, 0x90), *range(0x91, 0xA0), *range(0xDC, 0xE0)}
 _CHANNEL_COUNTS = (1, 3, 4)
+_BLANKS: dict[int, Any] = {pb.Field.ARRAY: float("nan"), pb.Field.TEXT: "", pb.Field.BYTES: b""}
 
 
 def is_pickle(value: bytes) -> bool:
@@ -55,19 +56,36 @@ def _scan(table: Table, load: Callable[[bytes], Any], out: IndexWriter) -> None:
             loaded.append(_with_image_files(load(examples.value(row))))
     names = _item_names(loaded)
     try:
-        scan_parsed(table, lambda value: _record(_with_image_files(load(value)), names), out)
+        _scan_with_nulls(table, lambda value: _record(_with_image_files(load(value)), names), out)
     except NotPlainError as error:
         out.fields.clear()
         out.note(f"the values are served as bytes, since {error}")
         scan_whole(table, pb.Field(name="value", kind=pb.Field.BYTES), out)
-    if "image" in out.fields and loaded:
-        with suppress(DataError):
-            shape = getattr(_record(loaded[0], names).get("image"), "shape", ())
-            out.fields["image"].field.channels_last = (
-                len(shape) == len(out.fields["image"].field.shape) == 3
-                and shape[2] in _CHANNEL_COUNTS
-                and shape[0] not in _CHANNEL_COUNTS
-            )
+    if loaded and "image" in out.fields and len(out.fields["image"].field.shape) == 3:
+        shape = getattr(_record(loaded[0], names).get("image"), "shape", None) or [0]
+        interleaved = shape[-1] in _CHANNEL_COUNTS and shape[0] not in _CHANNEL_COUNTS
+        out.fields["image"].field.channels_last = interleaved
+
+
+def _scan_with_nulls(table: Table, parse: Parse, out: IndexWriter) -> None:
+    """None is a value here, not damage. What stands for it depends on its field's type, so it takes a second pass."""
+    nullable: set[str] = set()
+    blanks: dict[str, Any] = {}
+
+    def filled(value: bytes) -> dict[Any, Any]:
+        record = parse(value)
+        nulls = [name for name, item in record.items() if item is None and isinstance(name, str)]
+        nullable.update(nulls)
+        return record | {name: blanks[name] for name in nulls if name in blanks}
+
+    scan_parsed(table, filled, out)
+    for field in (writer.field for name, writer in out.fields.items() if name in nullable):
+        if field.kind in _BLANKS:
+            blanks[field.name] = [] if field.shape else _BLANKS[field.kind]
+    if blanks:
+        out.note(f"None is served as NaN for a number, and otherwise as empty, in: {', '.join(blanks)}")
+        out.fields.clear()
+        scan_parsed(table, filled, out)
 
 
 def _with_image_files(value: Any) -> Any:

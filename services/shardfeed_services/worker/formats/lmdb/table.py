@@ -61,7 +61,8 @@ class Table:
 
     def key(self, row: int) -> str:
         """One row's key, for messages."""
-        return self[[row]].keys()[0].decode(errors="backslashreplace")  # type: ignore[no-any-return]
+        offset, size = self.rows[row][["key_offset", "key_size"]].item()
+        return self.file.read(offset, size).decode(errors="backslashreplace")
 
     def value(self, row: int) -> bytes:
         """One row's value."""
