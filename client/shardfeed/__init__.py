@@ -1,1 +1,42 @@
 """Shardfeed serves the datasets that you already have to your training jobs."""
+
+from shardfeed import transforms
+from shardfeed.batch import Batch
+from shardfeed.dataset import Dataset, mix, zip
+from shardfeed.errors import (
+    AccessError,
+    AuthError,
+    ConflictError,
+    DataError,
+    DeviceError,
+    LimitError,
+    NotFoundError,
+    ShardfeedError,
+    UnavailableError,
+)
+from shardfeed.feed import Feed, connect
+from shardfeed.loader import Loader
+from shardfeed.local import local
+from shardfeed.stats import Stats
+
+__all__ = [
+    "AccessError",
+    "AuthError",
+    "Batch",
+    "ConflictError",
+    "DataError",
+    "Dataset",
+    "DeviceError",
+    "Feed",
+    "LimitError",
+    "Loader",
+    "NotFoundError",
+    "ShardfeedError",
+    "Stats",
+    "UnavailableError",
+    "connect",
+    "local",
+    "mix",
+    "transforms",
+    "zip",
+]

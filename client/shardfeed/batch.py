@@ -102,7 +102,9 @@ class Batch(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         fields = (
-            f"{name}: {value.dtype}{list(value.shape)}" if hasattr(value, "shape") else f"{name}: {type(value).__name__}"
+            f"{name}: {value.dtype}{list(value.shape)}"
+            if hasattr(value, "shape")
+            else f"{name}: {type(value).__name__}"
             for name, value in self.items()
         )
         return f"Batch(epoch={self.epoch}, step={self.step}, rows={len(self.valid)}, {{{', '.join(fields)}}})"

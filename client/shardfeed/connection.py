@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import grpc
 
@@ -16,6 +16,7 @@ from shardfeed.errors import AuthError, ShardfeedError, UnavailableError, from_r
 from shardfeed.home import token_file
 
 T = TypeVar("T")
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 _ATTEMPT_SECONDS = 10.0
@@ -83,16 +84,24 @@ class Connection:
                 "start one with `shardfeed serve`, or set SHARDFEED_TOKEN"
             ) from None
 
-    @contextmanager
-    def at(self, address: str, service: Callable[[grpc.Channel], Any]) -> Iterator[Any]:
-        """A stub of `service` at `address`. It sends the token, and its failures leave the block as our errors."""
+    def metadata(self, address: str) -> Metadata:
+        """What every call to `address` carries."""
+        return (("authorization", f"Bearer {self.token(address)}"),)
+
+    def stub(self, address: str, service: Callable[[grpc.Channel], T]) -> T:
+        """A plain stub of `service` at `address`."""
         if self._closed.is_set():
             raise ShardfeedError("this connection to the cluster is closed")
         key = (os.getpid(), address, service)
         if key not in self._stubs:
             self._stubs[key] = service(self._channel(address))
+        return cast(T, self._stubs[key])
+
+    @contextmanager
+    def at(self, address: str, service: Callable[[grpc.Channel], Any]) -> Iterator[Any]:
+        """A stub of `service` at `address`. It sends the token, and its failures leave the block as our errors."""
         try:
-            yield _Authorized(self._stubs[key], self.token(address))
+            yield _Authorized(self.stub(address, service), self.metadata(address))
         except grpc.RpcError as error:
             raise from_rpc(error, address) from None
 
@@ -159,9 +168,9 @@ class Connection:
 class _Authorized:
     """A stub whose calls carry the token."""
 
-    def __init__(self, stub: Any, token: str) -> None:
+    def __init__(self, stub: Any, metadata: Metadata) -> None:
         self._stub = stub
-        self._metadata = (("authorization", f"Bearer {token}"),)
+        self._metadata = metadata
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         method = getattr(self._stub, name)

@@ -52,6 +52,7 @@ class Slot:
         self.offer: worker_pb2.Slot | None = None
         self._pid = os.getpid()
         self._forks = _forks
+        self._unanswered = False
         self._callbacks: list[Callable[[], None]] = []
         fd = -1
         if sys.platform == "linux":
@@ -66,11 +67,14 @@ class Slot:
 
     @property
     def reusable(self) -> bool:
-        return self._forks == _forks
+        return self._forks == _forks and not self._unanswered
 
-    def retire(self) -> None:
-        """Keeps the slot from being leased again."""
-        self._forks = -1
+    def hold(self) -> None:
+        """The slot is offered to a worker. Unless `answered` follows, it is never leased again."""
+        self._unanswered = True
+
+    def answered(self) -> None:
+        self._unanswered = False
 
     def on_close(self, callback: Callable[[], None]) -> None:
         """Runs `callback` just before the slot is unmapped."""
@@ -90,7 +94,12 @@ class _Lease:
 
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
-        self.__array_interface__ = {"data": (slot.address, False), "shape": (slot.size,), "typestr": "|u1", "version": 3}
+        self.__array_interface__ = {
+            "data": (slot.address, False),
+            "shape": (slot.size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
 
 
 def slot_of(array: object) -> Slot | None:

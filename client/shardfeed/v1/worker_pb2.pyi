@@ -168,7 +168,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., items: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("epoch", "step", "fields", "shapes", "ids", "positions", "valid")
+    __slots__ = ("epoch", "step", "fields", "shapes", "ids", "positions", "valid", "sources")
     class FieldsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -190,6 +190,7 @@ class Batch(_message.Message):
     IDS_FIELD_NUMBER: _ClassVar[int]
     POSITIONS_FIELD_NUMBER: _ClassVar[int]
     VALID_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     step: int
     fields: _containers.MessageMap[str, Tensor]
@@ -197,4 +198,5 @@ class Batch(_message.Message):
     ids: Tensor
     positions: Tensor
     valid: Tensor
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., fields: _Optional[_Mapping[str, Tensor]] = ..., shapes: _Optional[_Mapping[str, Tensor]] = ..., ids: _Optional[_Union[Tensor, _Mapping]] = ..., positions: _Optional[_Union[Tensor, _Mapping]] = ..., valid: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    sources: Tensor
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., fields: _Optional[_Mapping[str, Tensor]] = ..., shapes: _Optional[_Mapping[str, Tensor]] = ..., ids: _Optional[_Union[Tensor, _Mapping]] = ..., positions: _Optional[_Union[Tensor, _Mapping]] = ..., valid: _Optional[_Union[Tensor, _Mapping]] = ..., sources: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...

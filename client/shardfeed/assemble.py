@@ -1,0 +1,157 @@
+"""Turns planned steps into batches: fetches their rows, stands filler in for bad ones, and pads or packs."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Ints
+from shardfeed.batch import Batch, Padded
+from shardfeed.errors import DataError
+from shardfeed.fetch import Fetched, Fetcher, decodes
+from shardfeed.order.settings import Order
+from shardfeed.order.steps import Steps
+from shardfeed.packing import pack
+from shardfeed.padding import IGNORED_LABEL, LABELS, Pad
+from shardfeed.v1.dataset_pb2 import Field
+
+MAX_BAD_IN_A_ROW = 100
+# Steps are fetched several at a time, so that a request's fixed cost is shared by about this much data.
+_CHUNK_BYTES = 8 << 20
+_CHUNK_STEPS = 128
+_CHUNK_ROWS = 1 << 15
+
+
+class Assembler:
+    """Safe for threads. `order` is needed only for packing."""
+
+    def __init__(self, fetcher: Fetcher, order: Order | None = None) -> None:
+        self._fetcher = fetcher
+        self._order = order
+        self._columns = list(zip(fetcher.spec.columns, fetcher.fields, strict=True))
+        self._pads = [Pad.of(column, field) for column, field in self._columns]
+        self.step_bytes = 0.0
+        """The size of a recent batch, or 0 before the first."""
+
+    def chunk_steps(self, steps: Steps) -> int:
+        """How many of these steps to fetch at once. One at first, so that the first batch comes soon."""
+        if not self.step_bytes:
+            return 1
+        rows = min(_CHUNK_ROWS, self._fetcher.rows_per_round())
+        by_rows = rows * len(steps) / max(1, len(steps.positions))
+        return max(1, int(min(_CHUNK_STEPS, _CHUNK_BYTES / self.step_bytes, by_rows)))
+
+    def batches(self, steps: Steps, stop: threading.Event) -> tuple[list[Batch], dict[int, str]]:
+        """A batch for each step, and the cause for each entry of `steps` that was bad and is now filler."""
+        if steps.pieces is not None:
+            batches, bad = self._packed(steps, stop), {}
+        else:
+            steps, fetched, bad = self._fetch_good(steps, stop)
+            batches = self._padded(steps, fetched)
+        values = [value for batch in (batches[0], batches[-1]) for value in batch.values()]
+        self.step_bytes = 1 + sum(getattr(value, "nbytes", None) or sum(map(len, value)) for value in values) / 2
+        return batches, bad
+
+    def _fetch_good(self, steps: Steps, stop: threading.Event) -> tuple[Steps, Fetched, dict[int, str]]:
+        bad: dict[int, str] = {}
+        spec, sizes = self._fetcher.spec, np.diff(steps.bounds).tolist()
+        for _ in range(MAX_BAD_IN_A_ROW):
+            seeds = steps.seeds if spec.transforms else None
+            fetched = self._fetcher.fetch(steps.positions, stop, seeds=seeds, steps=sizes)
+            if not fetched.bad:
+                return steps, fetched, bad
+            cause = next(iter(fetched.bad.values()))
+            if not spec.mask_errors:
+                raise DataError(f"{cause}. To train past bad samples, pass on_error='mask'")
+            bad |= {entry: message for entry, message in fetched.bad.items() if steps.valid[entry]}
+            steps = _with_filler(steps, list(fetched.bad), len(self._fetcher.view))
+        raise too_many_bad(cause)
+
+    def _padded(self, steps: Steps, fetched: Fetched) -> list[Batch]:
+        spans = [slice(*span) for span in pairwise(steps.bounds.tolist())]
+        values: dict[str, list[Any]] = {}
+        shapes: dict[str, Ints] = {}
+        padded: dict[str, Padded] = {}
+        for number, ((column, field), pad) in enumerate(zip(self._columns, self._pads, strict=True)):
+            name = column.name
+            if field.kind != Field.ARRAY and not decodes(column, field):
+                items = self._fetcher.items(fetched, number)
+                values[name] = [items[span] for span in spans]
+                continue
+            joined = self._fetcher.join(fetched, number)
+            values[name], shapes[name] = joined.padded(steps.bounds, pad, self._fetcher.pool), joined.shapes
+            axes = pad.axes(joined.shapes.shape[1], joined.channels_last)
+            if joined.channels_last:
+                values[name] = [array.transpose(0, 3, 1, 2) for array in values[name]]
+                shapes[name], axes = joined.shapes[:, (2, 0, 1)], (1, 2)
+            padded[name] = Padded(axes, pad.left)
+            if name == LABELS and not steps.valid.all():
+                for array, span in zip(values[name], spans, strict=True):
+                    array[~steps.valid[span]] = IGNORED_LABEL
+        # Copies, so that a batch that is kept or changed has nothing to do with the plan's arrays.
+        positions, valid = steps.positions.copy(), steps.valid.copy()
+        return [
+            Batch(
+                {name: each[index] for name, each in values.items()},
+                fetched.ids[span],
+                positions[span],
+                valid[span],
+                {name: each[span] for name, each in shapes.items()},
+                padded,
+                None if fetched.sources is None else fetched.sources[span],
+                steps.epoch,
+                steps.first_step + index,
+            )
+            for index, span in enumerate(spans)
+        ]
+
+    def _packed(self, steps: Steps, stop: threading.Event) -> list[Batch]:
+        assert steps.pieces is not None and self._order
+        windows = np.stack([steps.pieces.start, steps.pieces.length], 1)
+        fetched = self._fetcher.fetch(steps.positions, stop, windows=windows)
+        columns = {}
+        for number, pad in enumerate(self._pads):
+            joined = self._fetcher.join(fetched, number)
+            columns[pad.name] = joined.end_to_end().astype(pad.dtype(joined.dtype), copy=False)
+        edges = np.concatenate([[0], steps.pieces.length.cumsum()])[steps.bounds].tolist()
+        pad_values = {pad.name: pad.value for pad in self._pads}
+        batches = []
+        for index, (first, last) in enumerate(pairwise(steps.bounds.tolist())):
+            values = {name: column[edges[index] : edges[index + 1]] for name, column in columns.items()}
+            packed = pack(steps[index : index + 1], values, self._order, pad_values)
+            batches.append(
+                Batch(
+                    packed.fields,
+                    fetched.ids[first:last],
+                    steps.positions[first:last].copy(),
+                    packed.valid,
+                    dict.fromkeys(packed.fields, packed.lengths[:, None]),
+                    dict.fromkeys(packed.fields, Padded((0,), left=False)),
+                    None if fetched.sources is None else fetched.sources[first:last],
+                    steps.epoch,
+                    steps.first_step + index,
+                )
+            )
+        return batches
+
+
+def too_many_bad(cause: str) -> DataError:
+    return DataError(f"{MAX_BAD_IN_A_ROW} samples in a row are bad, too many for on_error='mask'. The last: {cause}")
+
+
+def _with_filler(steps: Steps, bad: list[int], view_size: int) -> Steps:
+    """Each bad entry repeats the last good one of its step. Where a step has none, it tries the view's next sample."""
+    positions, places, valid = steps.positions.copy(), steps.places.copy(), steps.valid.copy()
+    good = np.ones(len(positions), np.bool_)
+    good[bad] = valid[bad] = False
+    for first, last in pairwise(steps.bounds.tolist()):
+        usable, wrong = np.flatnonzero(good[first:last]) + first, np.flatnonzero(~good[first:last]) + first
+        if len(usable):
+            positions[wrong], places[wrong] = positions[usable[-1]], places[usable[-1]]
+        else:
+            positions[wrong] = (positions[last - 1] + 1) % view_size
+    return dataclasses.replace(steps, positions=positions, places=places, valid=valid)

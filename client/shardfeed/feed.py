@@ -1,0 +1,162 @@
+"""The way in: a connection to a cluster, which registers and finds datasets."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from shardfeed.cluster import Cluster
+from shardfeed.connection import Connection
+from shardfeed.dataset import Dataset
+from shardfeed.errors import UnavailableError
+from shardfeed.v1 import coordinator_pb2, dataset_pb2
+from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
+from shardfeed.views.whole import Whole
+
+log = logging.getLogger("shardfeed")
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_DEFAULT_PORT = 7400
+_CONNECT_SECONDS = 30.0
+
+
+def connect(
+    address: str | Sequence[str] | None = None, token: str | None = None, *, tls_ca: PathLike | None = None
+) -> Feed:
+    """Connects to a running cluster. `address` is a coordinator's host:port, or several, in a list or with commas.
+
+    The defaults are `SHARDFEED_ADDRESS` (else this machine), `SHARDFEED_TOKEN` and `SHARDFEED_TLS_CA`, a PEM file of
+    certificates to trust, which turns on TLS.
+    """
+    address = address or os.environ.get("SHARDFEED_ADDRESS") or "127.0.0.1"
+    given = [each.strip() for each in (address.split(",") if isinstance(address, str) else address)]
+    if not all(re.fullmatch(r"(\[[\w:.%]+]|[\w.-]+)(:\d{1,5})?", each) for each in given):
+        raise ValueError(f"address is {address!r}; expected host:port, such as 'feed.example.com:{_DEFAULT_PORT}'")
+    addresses = [each if re.search(r":\d+$", each) else f"{each}:{_DEFAULT_PORT}" for each in given]
+    tls_ca = tls_ca or os.environ.get("SHARDFEED_TLS_CA")
+    token = (token or os.environ.get("SHARDFEED_TOKEN", "")).strip()
+    with ExitStack() as on_failure:
+        feed = on_failure.enter_context(
+            Feed(Connection(addresses, token, Path(tls_ca).read_bytes() if tls_ca else None))
+        )
+        # A wrong address or token is reported here, not at some later call.
+        feed.cluster.call("FindMissingArrays", coordinator_pb2.ArrayRefs(), _CONNECT_SECONDS)
+        on_failure.pop_all()
+    return feed
+
+
+class Feed:
+    """A cluster, from `local` or `connect`. Closing it closes its loaders."""
+
+    def __init__(
+        self, connection: Connection, on_close: Callable[[], None] | None = None, private: bool = False
+    ) -> None:
+        self.cluster = Cluster(connection, private)
+        self.http_address: str | None = None
+        """The host:port of a local cluster's REST API and dashboard."""
+        self._on_close = on_close
+
+    @property
+    def address(self) -> str:
+        """What to give `connect` in another process."""
+        return ",".join(self.cluster.connection.coordinators)
+
+    @property
+    def token(self) -> str:
+        return self.cluster.connection.token(self.cluster.connection.coordinators[0])
+
+    def register(
+        self, path: PathLike | Sequence[PathLike], name: str | None = None, format: str | None = None, **options: Any
+    ) -> Dataset:
+        """Has the workers index a path, glob or brace pattern, or a list of them. Nothing is converted.
+
+        It is safe to repeat, and to call from all ranks at once. `options` are those of the format.
+        """
+        paths = [self._locate(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+        request = coordinator_pb2.RegisterRequest(origin=dataset_pb2.Origin(paths=paths, format=format), name=name)
+        request.origin.options.update({key: _plain(key, value) for key, value in options.items() if value is not None})
+
+        def follow(stub: Any) -> dataset_pb2.Dataset:
+            with _progress_bar() as show:
+                for reply in stub.Register(request):
+                    if reply.HasField("dataset"):
+                        dataset: dataset_pb2.Dataset = reply.dataset
+                        return dataset
+                    show(reply.progress)
+            raise UnavailableError("the coordinator ended the registration with no result")
+
+        dataset = self.cluster.connection.ask(CoordinatorStub, follow)
+        notes = list(dict.fromkeys(note for source in dataset.sources for note in source.notes))
+        for note in notes[:5] + [f"and {len(notes) - 5} more notes"] * (len(notes) > 5):
+            log.warning("%s: %s", dataset.name, note)
+        return Dataset(self.cluster, Whole(dataset), dataset.name)
+
+    def dataset(self, name: str) -> Dataset:
+        """The latest version of a registered dataset, or a saved view."""
+        message = self.cluster.call("Lookup", coordinator_pb2.LookupRequest(name=name))
+        return Dataset(self.cluster, self.cluster.view(message), name)
+
+    def close(self) -> None:
+        try:
+            self.cluster.close()
+        finally:
+            if self._on_close:
+                self._on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Feed({self.address!r})"
+
+    def _locate(self, path: PathLike) -> str:
+        """A relative path means what it does here, if anything. Otherwise the workers look under their roots."""
+        text = os.path.expanduser(os.fspath(path))
+        start = re.split(r"[*?[{]", text)[0]
+        here = self.cluster.private or (start and glob.glob(glob.escape(start) + "*" * (start != text)))
+        return os.path.join(os.getcwd(), text) if text and here else text
+
+
+def _plain(option: str, value: Any) -> Any:
+    """An option's value as JSON would hold it."""
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return str(np.dtype(value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.path.abspath(value)
+    if isinstance(value, list | tuple):
+        return [_plain(option, item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(option, item) for key, item in value.items()}
+    if not isinstance(value, str | int | float | None):
+        raise TypeError(f"the option {option} is {value!r}; expected text, a number, a dtype, or a list of them")
+    return value
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[dataset_pb2.Progress], None]]:
+    """Draws on standard error if that is a terminal or a notebook."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    console = Console(file=sys.stderr)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
+    ) as bar:
+        task = bar.add_task("Registering", total=None)
+        yield lambda news: bar.update(task, description=news.activity, completed=news.done, total=news.total or None)

@@ -1,0 +1,138 @@
+"""Reads the rows at some positions of a view, from all the datasets behind it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfeed.arrays import Ints, Seeds
+from shardfeed.cluster import Cluster
+from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.errors import DataError
+from shardfeed.join import Joined
+from shardfeed.transport.reader import Costs, Part, Reader, Rows
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BatchSpec, Column, ReadSpec
+from shardfeed.views.base import Branch, View
+
+# First guesses at a row's size, until replies have shown it.
+_DECODED_PER_STORED_BYTE = 8
+_SHORT_ROW_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Rows as they came from the workers. If any is bad, there are no values."""
+
+    parts: list[Part]
+    ids: Ints
+    sources: Ints | None
+    bad: dict[int, str]
+
+
+def decodes(column: Column, field: Field) -> bool:
+    """Whether the workers decode this column's images."""
+    return field.kind == Field.IMAGE and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)
+
+
+class Fetcher:
+    """Safe for threads. `shared` allows rows to come through shared memory."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        view: View,
+        spec: BatchSpec,
+        *,
+        rank: int = 0,
+        shared: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        self.view = view
+        self.spec = spec
+        self.pool = cluster.slots
+        self.costs = Costs()
+        self.fields = [
+            Field(kind=Field.TEXT) if column.form == worker_pb2.KEYS else view.fields[column.name]
+            for column in spec.columns
+        ]
+        """The schema of each column."""
+        changed = {name for transform in spec.transforms for name in transform.fields}
+        self._dtypes = [
+            field.dtype if column.form == worker_pb2.VALUES and column.name not in changed else None
+            for column, field in zip(spec.columns, self.fields, strict=True)
+        ]
+        self._readers = [self._reader(cluster, branch, rank, shared, timeout) for branch in view.branches]
+
+    def rows_per_round(self) -> float:
+        """How many rows to fetch at once, so that each worker's reply has the size that travels best."""
+        return sum(reader.rows_per_round() for reader in self._readers)
+
+    def fetch(
+        self,
+        positions: Ints,
+        stop: threading.Event,
+        *,
+        seeds: Seeds | None = None,
+        windows: Ints | None = None,
+        steps: Sequence[int] = (),
+    ) -> Fetched:
+        """`steps` gives the rows of each step, if they are to be padded."""
+        count, mixed = len(positions), self.view.mixed
+        everything = Rows(np.arange(count), (), seeds, windows)
+        parts: list[Part] = []
+        ids = np.empty(count, np.int64)
+        sources = np.empty(count, np.int64) if mixed else None
+        for found in self.view.resolve(positions):
+            taken = slice(None) if found.rows is None else found.rows
+            rows = everything[taken]
+            ids[taken] = found.ids[0]
+            if sources is not None:
+                sources[taken] = found.branch
+            rows = Rows(rows.places, found.ids, rows.seeds, rows.windows)
+            parts += self._readers[found.branch].read(rows, () if mixed else steps, stop)
+        bad = {int(part.places[sample.row]): sample.message for part in parts for sample in part.reply.bad}
+        return Fetched(parts, ids, sources, dict(sorted(bad.items())))
+
+    def join(self, fetched: Fetched, column: int) -> Joined:
+        """One column's values."""
+        if fetched.bad:
+            raise DataError(next(iter(fetched.bad.values())))
+        return Joined(fetched.parts, column, len(fetched.ids), self.spec.columns[column].name, self._dtypes[column])
+
+    def items(self, fetched: Fetched, column: int) -> list[bytes] | list[str]:
+        """The values of a column that holds no arrays."""
+        items = self.join(fetched, column).items()
+        if self.fields[column].kind != Field.TEXT:
+            return items
+        name = self.spec.columns[column].name
+        try:
+            return [item.decode(errors="strict" if name else "surrogateescape") for item in items]
+        except UnicodeDecodeError as error:
+            sample = fetched.ids[items.index(bytes(error.object))]
+            raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
+
+    def _reader(self, cluster: Cluster, branch: Branch, rank: int, shared: bool, timeout: float) -> Reader:
+        inputs, row_bytes, decoded = [], 0.0, False
+        for column, field in zip(self.spec.columns, self.fields, strict=True):
+            number, name = (0, "") if column.form == worker_pb2.KEYS else branch.fields[column.name]
+            inputs.append(ReadSpec.Input(dataset=number, field=name))
+            dataset = branch.datasets[number]
+            stored = sum(each.total_bytes for each in dataset.fields if each.name == name) / dataset.count
+            decoded |= decodes(column, field)
+            scale = _DECODED_PER_STORED_BYTE if decodes(column, field) else 4 if -1 in field.shape else 1
+            row_bytes += _SHORT_ROW_BYTES + (column.form != worker_pb2.LENGTHS) * stored * scale
+        return Reader(
+            cluster.connection,
+            [cluster.table(dataset, rank) for dataset in branch.datasets],
+            ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs),
+            cluster.slots if shared else None,
+            row_bytes=row_bytes,
+            decodes=decoded,
+            timeout=timeout,
+            costs=self.costs,
+        )

@@ -1,0 +1,74 @@
+"""Random access to a view: rows, columns, lengths and keys by position."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.assemble import Assembler
+from shardfeed.batch import Batch
+from shardfeed.cluster import Cluster
+from shardfeed.contents import ContentOptions, Contents
+from shardfeed.fetch import Fetched, Fetcher
+from shardfeed.order.steps import Steps
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BatchSpec, Column
+from shardfeed.views.base import View
+
+_ROWS_AT_ONCE = 1 << 18
+_NEVER = threading.Event()
+
+
+def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
+    """One batch. A random transform draws by the sample's position, so the result is the same each time."""
+    if not len(positions):
+        raise ValueError("positions is empty; expected at least one")
+    contents = Contents(view, ContentOptions(**options))
+    bounds = np.array([0, len(positions)])
+    steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
+    with closing(contents.open_delivery()) as delivery:
+        batches, _ = Assembler(contents.fetcher(cluster, contents.spec)).batches(steps, _NEVER)
+        [batch] = delivery.deliver(map(delivery.stage, batches))
+    return batch
+
+
+def column(cluster: Cluster, view: View, field: str, positions: Ints) -> Array:
+    """A scalar field, or a text field as an array of str."""
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field)]))
+    if view.fields[field].kind == Field.ARRAY:
+        return _scalars(fetcher, positions, view.fields[field].dtype)
+    return np.array(_texts(fetcher, positions), object)
+
+
+def lengths(cluster: Cluster, view: View, field: str, positions: Ints, *, strict: bool = False) -> Ints:
+    """Each sample's length, from the index. That of a bad sample is 0, or an error if `strict`."""
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]))
+    found = _scalars(fetcher, positions, "int64")
+    if strict and (found < 0).any():
+        get(cluster, view, positions[found < 0][:1], fields=field)
+    return found.clip(0)
+
+
+def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
+    """The samples' own keys or file names."""
+    return _texts(Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)])), positions)
+
+
+def _pieces(fetcher: Fetcher, positions: Ints) -> Iterator[Fetched]:
+    for start in range(0, len(positions), _ROWS_AT_ONCE):
+        yield fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], _NEVER)
+
+
+def _scalars(fetcher: Fetcher, positions: Ints, dtype: str) -> Array:
+    pieces = [fetcher.join(fetched, 0).end_to_end() for fetched in _pieces(fetcher, positions)]
+    return np.concatenate([np.empty(0, dtype), *pieces])
+
+
+def _texts(fetcher: Fetcher, positions: Ints) -> list[Any]:
+    return [text for fetched in _pieces(fetcher, positions) for text in fetcher.items(fetched, 0)]

@@ -1,0 +1,251 @@
+"""Reads rows from whichever workers can give them. A failed request is simply asked again: it has no side effects."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+import numpy as np
+
+from shardfeed.arrays import Array, Ints, Seeds
+from shardfeed.connection import Connection
+from shardfeed.errors import BusyError, LimitError, ShardfeedError, UnavailableError, from_rpc
+from shardfeed.transport.framing import read_method
+from shardfeed.transport.routing import Peer, Table, pick_near, route
+from shardfeed.transport.slots import SlotPool, slot_of
+from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
+
+# gRPC is fastest with messages of about this size.
+MESSAGE_BYTES = 2 << 20
+MAX_REQUEST_ROWS = 1 << 20
+MAX_REPLY_BYTES = 1 << 30
+_CALLS_PER_WORKER = 2
+# A worker that answers pings but not requests is passed over, if there is another, after this long or ten times the
+# usual wait. The wait doubles with each retry, so work that is merely slow gets done.
+_PATIENCE_SECONDS = 4.0
+_FIRST_PATIENCE_SECONDS = 30.0
+_RETRY_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What to read. `places` says where each row belongs among those that the caller wants."""
+
+    places: Ints
+    ids: tuple[Ints, ...]
+    seeds: Seeds | None = None
+    windows: Ints | None = None  # rows x (start, length)
+
+    def __getitem__(self, rows: Ints | slice) -> Rows:
+        seeds, windows = (None if values is None else values[rows] for values in (self.seeds, self.windows))
+        return Rows(self.places[rows], tuple(ids[rows] for ids in self.ids), seeds, windows)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One worker's answer: the rows for `places`."""
+
+    places: Ints
+    reply: ReadReply
+    data: Array
+
+
+@dataclass
+class Costs:
+    """Totals over all requests. Times are summed over requests that ran at once."""
+
+    shared_bytes: int = 0
+    streamed_bytes: int = 0
+    read_seconds: float = 0.0
+    disk_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    transfer_seconds: float = 0.0
+    failovers: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass
+class _Call:
+    """One request to one worker."""
+
+    peer: Peer
+    rows: Rows
+    has_spare: bool
+    steps: Sequence[int] = ()
+    buffer: Array | None = None
+    started: float = 0.0
+
+
+class Reader:
+    """Reads one spec, from any number of threads. `pool` is None to keep rows in the gRPC stream."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        tables: Sequence[Table],
+        spec: ReadSpec,
+        pool: SlotPool | None,
+        *,
+        row_bytes: float,
+        decodes: bool,
+        timeout: float,
+        costs: Costs,
+    ) -> None:
+        self.row_bytes = row_bytes
+        """The expected size of a row in a reply."""
+        self._connection = connection
+        self._tables = tables
+        self._spec = spec
+        self._pool = pool
+        self._decodes = decodes
+        self._timeout = timeout
+        self._costs = costs
+        self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
+
+    def rows_per_round(self) -> float:
+        """The rows that make one message for each worker. Shared memory sets no such limit."""
+        workers = self._tables[0].assigned()
+        if self._pool and all(peer.near for peer in workers):
+            return MAX_REQUEST_ROWS
+        return max(1, len(workers)) * MESSAGE_BYTES / self.row_bytes
+
+    def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> list[Part]:
+        """Parts that cover `rows`. A worker on this host that gives them all pads them too, by the sizes in `steps`."""
+        parts: list[Part] = []
+        waiting = [rows]
+        deadline = time.monotonic() + self._timeout
+        retries = 0
+        while waiting:
+            rows, answered = waiting.pop(), len(parts)
+            try:
+                for table in self._tables:
+                    table.refresh(self._timeout, urgent=retries > 0)
+                calls = self._divide(rows, () if parts or waiting else steps)
+            except UnavailableError as error:
+                failures: list[tuple[Rows, Exception]] = [(rows, error)]
+            else:
+                failures = self._run(calls, parts, max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries)
+            if len(parts) > answered:
+                deadline = time.monotonic() + self._timeout
+            for rows, failure in failures:
+                if isinstance(failure, LimitError) and len(rows.places) > 1:
+                    waiting += [rows[: len(rows.places) // 2], rows[len(rows.places) // 2 :]]
+                    continue
+                if not isinstance(failure, UnavailableError):
+                    raise failure
+                if time.monotonic() > deadline:
+                    shard = self._tables[0].describe(int(rows.ids[0][0]))
+                    raise UnavailableError(f"could not read {shard} within timeout={self._timeout:g} s: {failure}")
+                waiting.append(rows)
+            if any(isinstance(failure, UnavailableError) for _, failure in failures):
+                if stop.wait(_RETRY_SECONDS if retries else 0):
+                    raise ShardfeedError("the read was stopped")
+                retries = min(retries + 1, 16)
+        return parts
+
+    def _divide(self, rows: Rows, steps: Sequence[int]) -> list[_Call]:
+        """Decoded images go by shard even on this host, so that each worker caches only its own share."""
+        count = len(rows.places)
+        most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self.row_bytes)))
+        near = pick_near(self._tables) if self._pool and not self._decodes and count <= most else None
+        if near:
+            return [_Call(near, rows, len(self._tables[0].complete()) > 1, steps)]
+        calls = []
+        for peer, taken, has_spare in route(self._tables, rows.ids):
+            shared = self._pool and peer.near
+            if len(taken) == count and shared and count <= most:
+                return [_Call(peer, rows, has_spare, steps)]
+            size = most if shared else max(1, min(most, int(MESSAGE_BYTES / self.row_bytes)))
+            pieces = max(-(-len(taken) // most), min(len(taken), round(len(taken) / size)))
+            calls += [_Call(peer, rows[piece], has_spare) for piece in np.array_split(taken, pieces)]
+        return calls
+
+    def _run(self, calls: list[_Call], parts: list[Part], patience: float) -> list[tuple[Rows, Exception]]:
+        """Adds the answers to `parts`, and gives the rows that got none."""
+        queues: dict[str, list[_Call]] = {}
+        for call in reversed(calls):
+            queues.setdefault(call.peer.address, []).append(call)
+        failures: list[tuple[Rows, Exception]] = []
+        running: list[tuple[_Call, Any]] = []
+
+        def start(queue: list[_Call]) -> None:
+            call = queue.pop()
+            method = self._connection.stub(call.peer.address, read_method)
+            request = self._request(call)
+            timeout = min(patience, self._timeout) if call.has_spare else self._timeout
+            metadata = self._connection.metadata(call.peer.address)
+            call.started = time.monotonic()
+            if len(calls) == 1:  # a blocking call needs no other thread, and so no hand-over of the GIL
+                running.append((call, lambda: method(request, timeout, metadata)))
+            else:
+                running.append((call, method.future(request, timeout, metadata).result))
+
+        for queue in queues.values():
+            for _ in range(min(_CALLS_PER_WORKER, len(queue))):
+                start(queue)
+        while running:
+            call, wait = running.pop(0)
+            queue = queues[call.peer.address]
+            try:
+                reply, data = wait()
+            except grpc.RpcError as error:
+                failure = self._fail(call, error)
+                failures += [(each.rows, failure) for each in (call, *queue)]
+                queue.clear()
+                continue
+            if queue:
+                start(queue)
+            parts.append(self._accept(call, reply, data))
+        return failures
+
+    def _request(self, call: _Call) -> ReadRequest:
+        rows, offer = call.rows, None
+        if self._pool and call.peer.shares_memory is not False:
+            call.buffer = self._pool.lease(min(MAX_REPLY_BYTES, int(1.5 * self.row_bytes * len(rows.places)) + 4096))
+            slot = slot_of(call.buffer)
+            assert slot
+            slot.hold()
+            offer = slot.offer
+        return ReadRequest(
+            spec=self._spec,
+            ids=[ids.tobytes() for ids in rows.ids],
+            seeds=None if rows.seeds is None else rows.seeds.tobytes(),
+            windows=None if rows.windows is None else rows.windows.tobytes(),
+            steps=call.steps,
+            slot=offer,
+        )
+
+    def _accept(self, call: _Call, reply: ReadReply, data: Array) -> Part:
+        seconds = time.monotonic() - call.started
+        streamed = len(data)
+        if slot := slot_of(call.buffer):
+            slot.answered()
+            call.peer.shares_memory = reply.slot_open
+            if call.buffer is not None and streamed < reply.size:
+                data = call.buffer[: reply.size]
+        if not reply.bad:
+            # It rises at once and falls slowly: a slot that is too small costs far more than one that is too large.
+            row_bytes = max(1.0, reply.size / len(call.rows.places))
+            self.row_bytes = max(row_bytes, 0.75 * self.row_bytes + 0.25 * row_bytes)
+        self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
+        costs = self._costs
+        with costs.lock:
+            costs.streamed_bytes += streamed
+            costs.shared_bytes += reply.size - streamed
+            costs.read_seconds += reply.read_seconds
+            costs.disk_seconds += reply.disk_seconds
+            costs.decode_seconds += reply.decode_seconds
+            costs.transfer_seconds += max(0.0, seconds - reply.read_seconds - reply.decode_seconds)
+        return Part(call.rows.places, reply, data)
+
+    def _fail(self, call: _Call, error: grpc.RpcError) -> Exception:
+        failure = from_rpc(error, call.peer.address)
+        if isinstance(failure, UnavailableError):
+            call.peer.rest(time.monotonic() - call.started)
+            with self._costs.lock:
+                self._costs.failovers += not isinstance(failure, BusyError)
+        return failure

@@ -1,0 +1,112 @@
+"""Keeps a worker's lease at the coordinator, and does what each reply asks."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from shardfeed.cluster import Cluster
+from shardfeed.errors import ShardfeedError
+from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest, WorkerStats
+from shardfeed_services.settings import WorkerSettings
+from shardfeed_services.worker.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 1.0
+_EAGER_SECONDS = 0.05
+_QUIET_SECONDS = 5.0  # services start in any order, so a short absence is not worth a line
+_RETRY_PREPARE_SECONDS = 10.0
+_PREPARING_AT_ONCE = 4
+
+
+class Heartbeat:
+    """`forget` is told of each dataset that was deleted."""
+
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        address: str,
+        cluster: Cluster,
+        catalog: Catalog,
+        stats: Callable[[], WorkerStats],
+        forget: Callable[[str], None],
+    ) -> None:
+        self.known = False
+        """The coordinator has answered at least once."""
+        self._identity = HeartbeatRequest(
+            id=settings.name,
+            address=address,
+            roots=[str(root.resolve()) for root in settings.roots],
+            storage=settings.storage,
+            instance=secrets.token_hex(8),
+        )
+        self._cluster = cluster
+        self._catalog = catalog
+        self._stats = stats
+        self._forget = forget
+        self._unknown: Sequence[str] = ()
+        self._preparing: set[str] = set()
+        self._retry_at: dict[str, float] = {}
+        self._wake = threading.Event()
+        self._leaving = False
+        self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def leave(self) -> None:
+        """Tells the coordinator to send no one here any more."""
+        self._leaving = True
+        self._wake.set()
+        self._thread.join(3)
+
+    def _run(self) -> None:
+        heard, complaint = time.monotonic(), ""
+        while not self._leaving:
+            self._wake.clear()
+            try:
+                self._obey(self._beat())
+                heard, complaint, self.known = time.monotonic(), "", True
+            except Exception as error:
+                if time.monotonic() - heard > _QUIET_SECONDS and complaint != type(error).__name__:
+                    complaint = type(error).__name__
+                    log.warning("No heartbeat gets through; reads go on meanwhile: %s", error)
+            self._wake.wait(_BEAT_SECONDS if self.known or complaint else _EAGER_SECONDS)
+        with suppress(ShardfeedError):
+            self._beat()
+
+    def _beat(self) -> HeartbeatReply:
+        holdings = self._catalog.holdings()
+        restored = [self._catalog.dataset(each.dataset) for each in holdings if each.dataset in self._unknown]
+        request = HeartbeatRequest(holdings=holdings, stats=self._stats(), leaving=self._leaving, restored=restored)
+        request.MergeFrom(self._identity)
+        reply: HeartbeatReply = self._cluster.call("Heartbeat", request, 0)
+        return reply
+
+    def _obey(self, reply: HeartbeatReply) -> None:
+        if reply.unknown and not self._unknown:
+            self._wake.set()
+        self._unknown = reply.unknown
+        for dataset in reply.deleted:
+            self._catalog.delete(dataset)
+            self._forget(dataset)
+        for dataset in reply.prepare:
+            due = dataset not in self._preparing and time.monotonic() >= self._retry_at.get(dataset, 0)
+            if due and len(self._preparing) < _PREPARING_AT_ONCE:
+                self._preparing.add(dataset)
+                threading.Thread(target=self._prepare, args=(dataset, reply.peers), name="prepare", daemon=True).start()
+
+    def _prepare(self, dataset: str, peers: Sequence[str]) -> None:
+        try:
+            self._catalog.prepare(self._cluster.dataset(dataset), peers)
+        except Exception as error:
+            log.warning("Dataset %s cannot be prepared here: %s", dataset, error)
+            self._retry_at[dataset] = time.monotonic() + _RETRY_PREPARE_SECONDS
+        finally:
+            self._preparing.discard(dataset)
+            self._wake.set()

@@ -1,0 +1,113 @@
+"""The data files that this worker has mapped, and whether reads of them are reaching the disk."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import resource
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.errors import DataError
+from shardfeed_services.worker.index.files import File, file_of, open_regular
+
+_MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
+_IDLE_SECONDS = 600.0
+_COLD_SECONDS = 1.0
+
+
+class Mappings:
+    """Safe for threads. When it is full it keeps what it has, since a shuffle would defeat eviction by recency."""
+
+    def __init__(self) -> None:
+        self._mapped: dict[File, Array] = {}
+        self._used: set[File] = set()
+        self._swept_at = time.monotonic()
+        self._room = min(_MAX_MAPPINGS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)  # each holds a descriptor
+        self._disk_reads = 0
+        self._cold_until = 0.0
+
+    def get(self, file: File) -> Array | None:
+        """The file's bytes, or None if there is no room to map it. The caller checks the file around each use."""
+        self._used.add(file)
+        memory = self._mapped.get(file)
+        if memory is None and len(self._mapped) < self._room:
+            with _opened(file) as descriptor:
+                memory = np.frombuffer(mmap.mmap(descriptor, file.size, prot=mmap.PROT_READ), np.uint8)
+            self._mapped[file] = memory
+            self._cold_until = time.monotonic() + _COLD_SECONDS / 10
+        return memory
+
+    @property
+    def cold(self) -> bool:
+        """Whether reads have lately gone to the disk. If not, announcing rows would cost more than copying them."""
+        return time.monotonic() < self._cold_until
+
+    def reached_disk(self) -> bool:
+        """Whether this process has read from a disk since it last asked."""
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        before, self._disk_reads = self._disk_reads, usage.ru_inblock + usage.ru_majflt
+        if self._disk_reads != before:
+            self._cold_until = time.monotonic() + _COLD_SECONDS
+        return self._disk_reads != before
+
+    def sweep(self) -> None:
+        """Lets go of files that have lain unused, so that one which was deleted gives its room back."""
+        if time.monotonic() - self._swept_at > _IDLE_SECONDS:
+            used, self._used, self._swept_at = self._used, set(), time.monotonic()
+            self._mapped = {file: memory for file, memory in self._mapped.copy().items() if file in used}
+
+    def clear(self) -> None:
+        self._mapped = {}
+
+
+def check(file: File) -> None:
+    """Raises unless the file is as it was when it was indexed."""
+    try:
+        _compare(file, os.stat(file.path))
+    except OSError as error:
+        raise _unreadable(file, error) from None
+
+
+def read(file: File, offset: int, size: int) -> Array:
+    """Bytes of a file that is not mapped."""
+    with _opened(file) as descriptor:
+        data = os.pread(descriptor, size, offset)
+        _compare(file, os.fstat(descriptor))
+    if len(data) != size:
+        raise DataError(f"{file.path} gave {len(data):,} bytes at offset {offset:,}, where {size:,} were expected")
+    return np.frombuffer(data, np.uint8)
+
+
+def announce_file(file: File) -> None:
+    """Has the kernel start reading a small file."""
+    if hasattr(os, "posix_fadvise"):
+        with _opened(file) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[int]:
+    try:
+        with open_regular(file.path) as opened:
+            _compare(file, os.fstat(opened.fileno()))
+            yield opened.fileno()
+    except OSError as error:
+        raise _unreadable(file, error) from None
+
+
+def _compare(file: File, status: os.stat_result) -> None:
+    now = file_of(file.path, status)
+    if now != file:
+        change = "was replaced" if now.inode != file.inode else "was written to"
+        if now.size != file.size:
+            change = f"has {now.size:,} bytes, where it had {file.size:,},"
+        raise DataError(f"{file.path} {change} since it was registered; register it again to read it as it is now")
+
+
+def _unreadable(file: File, error: OSError) -> DataError:
+    return DataError(f"{file.path} cannot be read: {error.strerror}; restore it, or register the dataset again")

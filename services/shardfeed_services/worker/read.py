@@ -1,0 +1,221 @@
+"""The one read path: from sample ids to a reply. It knows no format."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints, Seeds
+from shardfeed.errors import LimitError, UnavailableError
+from shardfeed.transport.framing import data_header
+from shardfeed.transport.reader import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.coordinator_pb2 import WorkerStats
+from shardfeed.v1.worker_pb2 import BadSample, ReadReply, ReadRequest, ReadSpec
+from shardfeed_services.worker.catalog import Catalog
+from shardfeed_services.worker.gather import address_of
+from shardfeed_services.worker.mappings import Mappings
+from shardfeed_services.worker.processing.processor import Processor
+from shardfeed_services.worker.recipe import Group, Recipe
+from shardfeed_services.worker.rows import Layout, Rows
+from shardfeed_services.worker.slots import ClientSlots
+from shardfeed_services.worker.stored import Access, Stored
+
+MAX_REQUEST_CELLS = 1 << 23  # rows x columns; each takes some tens of bytes while it is read
+_ALIGNMENT = 64
+# Decoded rows are made this much at a time, so that memory is reserved as it is used.
+_SLICE_BYTES = 64 << 20
+_NEVER_ZERO = 1e-9
+
+# A bytes object may be filled in until someone else has seen it. gRPC takes nothing but bytes.
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+class Reads:
+    """Safe for threads. At most `threads` requests copy at once."""
+
+    def __init__(self, catalog: Catalog, processor: Processor, threads: int) -> None:
+        self.mappings = Mappings()
+        self.slots = ClientSlots()
+        self._catalog = catalog
+        self._processor = processor
+        self._copying = threading.Semaphore(threads)
+        self._recipe = functools.lru_cache(64)(self._compile)
+        self._stats = WorkerStats()
+        self._stats_lock = threading.Lock()
+
+    def stats(self) -> WorkerStats:
+        stats = WorkerStats(cache_hits=self._processor.cache_hits, cache_misses=self._processor.cache_misses)
+        with self._stats_lock:
+            stats.MergeFrom(self._stats)
+        return stats
+
+    def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> bytes:
+        """A serialized ReadReply. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+        indexes = [self._catalog.index(dataset) for dataset in request.spec.datasets]
+        recipe = self._recipe(request.spec.SerializeToString(deterministic=True))
+        ids, seeds, windows, bounds = _unpack(request, len(recipe.columns))
+        started = time.perf_counter()
+        access = Access(self.mappings, reserve)
+        rows: dict[int, Rows] = {}
+        stored: dict[int, Stored] = {}
+        first: tuple[str, Ints] | None = None
+        for number, column in enumerate(recipe.columns):
+            index, samples = indexes[column.dataset], ids[column.dataset]
+            if column.form == worker_pb2.KEYS:
+                rows[number] = Rows.of_bytes([key.encode(errors="surrogateescape") for key in index.keys(samples)])
+                continue
+            values = Stored(access, index, column.field, samples)
+            if column.form == worker_pb2.LENGTHS:
+                rows[number] = Rows.of_scalars(values.lengths())
+                continue
+            if column.longest:
+                values.cut(0, column.longest)
+            if windows is not None:
+                if column.processed or not column.field.shape:
+                    raise ValueError(f"{column.name!r} is no plain sequence, so it cannot be packed")
+                first = first or (column.name, values.lengths())
+                for row in np.flatnonzero((values.lengths() != first[1]) & (values.lengths() >= 0)).tolist():
+                    values.reject(row, f"it is not as long as {first[0]!r}, so the two cannot be packed together")
+                values.cut(windows[:, 0], windows[:, 1])
+            values.open()
+            stored[number] = values
+        reply = ReadReply()
+        if recipe.groups:
+            before = time.perf_counter()
+            for group in recipe.groups:
+                rows |= self._process(recipe, group, [stored.pop(n) for n in group.columns], ids, seeds, access, wanted)
+            reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
+        slot = self.slots.open(request.slot) if request.HasField("slot") else None
+        reply.slot_open = slot is not None
+        if access.bad:
+            access.confirm()
+            reply.bad.extend(BadSample(row=row, message=message) for row, message in access.bad.items())
+            self._count(reply, 0)
+            return reply.SerializeToString()
+        rows |= {number: values.rows() for number, values in stored.items()}
+        layouts: list[Layout] = []
+        for number, column in enumerate(recipe.columns):
+            layouts.append(Layout(rows[number], -(-reply.size // _ALIGNMENT) * _ALIGNMENT, column.pad, bounds))
+            if layouts[-1].end > MAX_REPLY_BYTES:
+                raise LimitError(
+                    f"the reply would have {layouts[-1].end:,} bytes, and the limit is {MAX_REPLY_BYTES:,}"
+                )
+            reply.size = layouts[-1].end
+            reply.blocks.append(layouts[-1].block)
+        message = self._write(reply, layouts, slot, access, started)
+        self._count(reply, len(ids[0]) if stored or recipe.groups else 0)
+        return message
+
+    def _compile(self, serialized: bytes) -> Recipe:
+        spec = ReadSpec.FromString(serialized)
+        return Recipe(spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor)
+
+    def _process(
+        self,
+        recipe: Recipe,
+        group: Group,
+        stored: Sequence[Stored],
+        ids: Sequence[Ints],
+        seeds: Seeds,
+        access: Access,
+        wanted: Callable[[], bool],
+    ) -> dict[int, Rows]:
+        columns = [recipe.columns[number] for number in group.columns]
+        samples = [ids[column.dataset] for column in columns]
+        todo = [row for row in range(len(ids[0])) if row not in access.bad]
+        made: list[dict[int, Array]] = [{} for _ in columns]
+        channels_last: list[bool] = []
+        while todo:
+            if not wanted():
+                raise UnavailableError("the caller has gone")
+            count = max(1, int(_SLICE_BYTES / group.row_bytes))
+            now, todo = todo[:count], todo[count:]
+            result = group.pipeline.run(samples, lambda number, row: stored[number].value(row), seeds, now)
+            size = sum(value.nbytes for values in result.values for value in values.values())
+            access.reserve(size)
+            group.row_bytes = max(group.row_bytes / 4, size / len(now), 1024)
+            channels_last = result.channels_last
+            for values, more in zip(made, result.values, strict=True):
+                values |= more
+            for row, cause in result.bad.items():
+                stored[0].reject(row, cause)
+        if access.bad:
+            return {}
+        return {
+            number: Rows.of_arrays(column.name, [values[row] for row in range(len(values))], last)
+            for number, column, values, last in zip(group.columns, columns, made, channels_last, strict=True)
+        }
+
+    def _write(
+        self, reply: ReadReply, layouts: list[Layout], slot: Array | None, access: Access, started: float
+    ) -> bytes:
+        """Copies the rows into the slot if they fit, or else straight into the message."""
+        # A double takes the same room whatever its value, unless that is 0.
+        reply.read_seconds = reply.disk_seconds = _NEVER_ZERO
+        message, header = b"", data_header(reply.size)
+        if slot is not None and reply.size <= len(slot):
+            address = address_of(slot)
+        else:
+            access.reserve(2 * reply.size)  # gRPC makes a copy
+            message = _new_bytes(None, len(header) + reply.size + reply.ByteSize())
+            address = address_of(np.frombuffer(message, np.uint8)) + len(header)
+            ctypes.memmove(address - len(header), header, len(header))
+            for layout, following in itertools.pairwise(layouts):  # never send what memory held before
+                ctypes.memset(address + layout.end, 0, following.block.offset - layout.end)
+        with self._copying:
+            wall, cpu = time.perf_counter(), time.thread_time()
+            for layout in layouts:
+                layout.write(address)
+            stalled = time.perf_counter() - wall - (time.thread_time() - cpu)
+        access.confirm()
+        seconds = time.perf_counter() - started - reply.decode_seconds
+        disk_seconds = (stalled + access.disk_seconds) * self.mappings.reached_disk()
+        reply.read_seconds, reply.disk_seconds = max(seconds, _NEVER_ZERO), max(min(disk_seconds, seconds), _NEVER_ZERO)
+        rest = reply.SerializeToString()
+        if not message:
+            return rest
+        assert len(header) + reply.size + len(rest) == len(message)
+        ctypes.memmove(address + reply.size, rest, len(rest))
+        return message
+
+    def _count(self, reply: ReadReply, samples: int) -> None:
+        with self._stats_lock:
+            self._stats.samples += samples
+            self._stats.bytes += reply.size
+            self._stats.read_seconds += reply.read_seconds
+            self._stats.decode_seconds += reply.decode_seconds
+            self._stats.bad_samples += len(reply.bad)
+
+
+def _unpack(request: ReadRequest, columns: int) -> tuple[list[Ints], Seeds, Ints | None, Ints | None]:
+    """The ids, seeds, windows and bounds of steps, once they are known to agree."""
+    ids = [np.frombuffer(each, np.int64) for each in request.ids]
+    count = len(ids[0]) if ids else 0
+    if count > MAX_REQUEST_ROWS or count * columns > MAX_REQUEST_CELLS:
+        raise LimitError(
+            f"the request has {count:,} rows of {columns} columns; "
+            f"the limits are {MAX_REQUEST_ROWS:,} rows and {MAX_REQUEST_CELLS:,} values"
+        )
+    seeds = np.frombuffer(request.seeds, np.uint64)
+    windows = np.frombuffer(request.windows, np.int64).reshape(-1, 2) if request.windows else None
+    bounds = np.cumsum([0, *request.steps]) if request.steps else None
+    counts = {
+        *map(len, ids),
+        len(seeds) or count,
+        count if windows is None else len(windows),
+        sum(request.steps) or count,
+    }
+    if not count or len(counts) > 1 or len(ids) != len(request.spec.datasets) or 0 in request.steps:
+        raise ValueError("the request's ids, seeds, windows and steps must each cover the same rows, at least one")
+    if windows is not None and windows.min() < 0:
+        raise ValueError("the request has a window with a negative start or length")
+    return ids, seeds, windows, bounds

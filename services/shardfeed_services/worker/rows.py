@@ -1,0 +1,78 @@
+"""The rows of one column of a request: where they lie in memory, and how they are laid out in the reply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.errors import DataError
+from shardfeed.padding import Pad
+from shardfeed.v1.worker_pb2 import Block
+from shardfeed_services.worker.gather import address_of, gather
+
+
+@dataclass
+class Rows:
+    """Row i is sizes[i] bytes at addresses[i]. `owner` keeps them there. `shapes` has one row if all are alike."""
+
+    addresses: Ints
+    sizes: Ints
+    shapes: Ints
+    dtype: np.dtype[Any]
+    owner: object
+    channels_last: bool = False
+
+    @classmethod
+    def of_arrays(cls, name: str, arrays: Sequence[Array], channels_last: bool) -> Rows:
+        """From C-contiguous arrays."""
+        if len(kinds := {f"{array.dtype.name} in {array.ndim} dimensions" for array in arrays}) > 1:
+            raise DataError(f"{name!r} has samples of {' and '.join(sorted(kinds))}; those in one batch must be alike")
+        addresses = np.array([address_of(array) for array in arrays], np.int64)
+        shapes = np.array([array.shape for array in arrays], np.int64)
+        return cls(addresses, shapes.prod(1) * arrays[0].itemsize, shapes, arrays[0].dtype, arrays, channels_last)
+
+    @classmethod
+    def of_bytes(cls, items: Sequence[bytes]) -> Rows:
+        data = np.frombuffer(b"".join(items), np.uint8)
+        sizes = np.fromiter(map(len, items), np.int64, len(items))
+        return cls(address_of(data) + sizes.cumsum() - sizes, sizes, sizes[:, None], data.dtype, data)
+
+    @classmethod
+    def of_scalars(cls, values: Ints) -> Rows:
+        values = np.ascontiguousarray(values)
+        addresses = address_of(values) + np.arange(len(values)) * values.itemsize
+        return cls(addresses, np.full(len(values), values.itemsize), np.empty((1, 0), np.int64), values.dtype, values)
+
+
+class Layout:
+    """One column's block. With `pad` and the `bounds` of steps, it is padded if its first dimension is all it takes."""
+
+    def __init__(self, rows: Rows, offset: int, pad: Pad | None, bounds: Ints | None) -> None:
+        self._rows = rows
+        self._room = rows.sizes
+        self._fill = np.zeros((), rows.dtype)
+        self._left = False
+        shapes = rows.shapes
+        varies = (shapes != shapes[0]).any(0) if len(shapes) > 1 else np.zeros(shapes.shape[1], np.bool_)
+        self.block = Block(dtype=rows.dtype.name, offset=offset, channels_last=rows.channels_last)
+        if pad and bounds is not None and len(varies) and (varies[0] or pad.fixes_size) and not varies[1:].any():
+            shapes = np.broadcast_to(shapes, (len(rows.sizes), len(varies)))
+            padded = pad.step_shapes(shapes, bounds, rows.channels_last)
+            if (padded[:, 1:] == shapes[0, 1:]).all() and pad.dtype(rows.dtype) == rows.dtype:
+                varies[0] = True
+                self.block.widths.extend(padded[:, 0].tolist())
+                self._room = (padded.prod(1) * rows.dtype.itemsize).repeat(np.diff(bounds))
+                self._fill, self._left = np.array(pad.value, rows.dtype), pad.left
+        self.block.shape.extend(np.where(varies, -1, shapes[0]).tolist())
+        if varies.any():
+            self.block.shapes = shapes.tobytes()
+        # Summed as floats, which cannot wrap around. They are exact far beyond any size that is allowed.
+        self.end = offset + int(self._room.sum(dtype=np.float64))
+
+    def write(self, data_address: int) -> None:
+        rows = self._rows
+        gather(rows.addresses, rows.sizes, data_address + self.block.offset, self._room, self._fill, self._left)

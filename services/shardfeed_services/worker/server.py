@@ -1,0 +1,108 @@
+"""Puts a worker together and runs it."""
+
+from __future__ import annotations
+
+import functools
+import re
+import resource
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+
+import grpc
+
+from shardfeed.cluster import Cluster
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
+from shardfeed_services import security
+from shardfeed_services.resources import memory_limit
+from shardfeed_services.serving import Listener, grpc_server, http_server
+from shardfeed_services.settings import WorkerSettings
+from shardfeed_services.worker.admission import Admission
+from shardfeed_services.worker.catalog import Catalog
+from shardfeed_services.worker.heartbeat import Heartbeat
+from shardfeed_services.worker.probes import probes
+from shardfeed_services.worker.processing.processor import Processor
+from shardfeed_services.worker.read import Reads
+from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.stream import Streams
+
+MAX_REQUEST_BYTES = 64 << 20
+_CALL_THREADS = 256  # they mostly wait: the work itself is limited to the CPUs
+_DRAIN_SECONDS = 10.0
+_MAX_REPLY_MEMORY = 8 << 30
+
+
+def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: threading.Event) -> None:
+    """Serves until `stop` is set, then drains. `ready` is given the address of its gRPC port."""
+    with suppress(ValueError):  # macOS has a hard limit that cannot be reached
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(closing(Cluster(security.connect(settings.security, settings.coordinators))))
+        processor = stack.enter_context(Processor(settings.threads, settings.cache_bytes, settings.plugins))
+        catalog = Catalog(settings.home, Roots(settings.roots), cluster.connection)
+        reads = Reads(catalog, processor, settings.threads)
+        listener = stack.enter_context(
+            grpc_server(
+                settings.host,
+                settings.port,
+                settings.security,
+                [_Service(reads, Streams(cluster)).add_to, functools.partial(add_CatalogServicer_to_server, catalog)],
+                admin_methods=["/shardfeed.v1.Catalog/"],
+                threads=_CALL_THREADS,
+                max_request_bytes=MAX_REQUEST_BYTES,
+                grace_seconds=_DRAIN_SECONDS,
+            )
+        )
+
+        def forget(dataset: str) -> None:
+            processor.forget(dataset)
+            reads.mappings.clear()
+
+        heartbeat = Heartbeat(settings, _advertised(settings, listener), cluster, catalog, reads.stats, forget)
+        app = probes(settings.security, reads.stats, lambda: heartbeat.known and not stop.is_set())
+        stack.enter_context(http_server(app, settings.host, settings.http_port, settings.security))
+        heartbeat.start()
+        ready(listener.address)
+        while not stop.wait(1):
+            reads.slots.sweep()
+            reads.mappings.sweep()
+        listener.set_serving(False)
+        heartbeat.leave()
+
+
+def _advertised(settings: WorkerSettings, listener: Listener) -> str:
+    given = settings.advertise
+    if given and re.fullmatch(r"(\[.*]|[^:]*):\d+", given):
+        return given
+    return (Listener(given, listener.port) if given else listener).address
+
+
+class _Service:
+    """The Worker service. Read serializes its own reply, so the generated servicer would not do."""
+
+    def __init__(self, reads: Reads, streams: Streams) -> None:
+        self._reads = reads
+        self._streams = streams
+        self._admission = Admission(min(_MAX_REPLY_MEMORY, memory_limit() // 4))
+
+    def add_to(self, server: grpc.Server) -> None:
+        handlers = {
+            "Read": grpc.unary_unary_rpc_method_handler(self._read, worker_pb2.ReadRequest.FromString),
+            "StreamBatches": grpc.unary_stream_rpc_method_handler(
+                self._stream, worker_pb2.BatchesRequest.FromString, worker_pb2.Batch.SerializeToString
+            ),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("shardfeed.v1.Worker", handlers)])
+
+    def _read(self, request: worker_pb2.ReadRequest, context: grpc.ServicerContext) -> bytes:
+        ticket = self._admission.admit(context.peer())
+        try:
+            if not context.add_callback(ticket.release):
+                ticket.release()
+            return self._reads.read(request, ticket.reserve, context.is_active)
+        finally:
+            ticket.release()
+
+    def _stream(self, request: worker_pb2.BatchesRequest, context: grpc.ServicerContext) -> Iterator[worker_pb2.Batch]:
+        return self._streams.batches(request, context.add_callback)

@@ -1,0 +1,158 @@
+"""One request's access to stored values. No row is given out unless its file was unchanged before and after."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.errors import DataError
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed_services.worker import mappings
+from shardfeed_services.worker.gather import address_of, announce
+from shardfeed_services.worker.index.files import File
+from shardfeed_services.worker.index.reader import Index
+from shardfeed_services.worker.rows import Rows
+
+# A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
+_HEADER_BYTES = 4096
+
+
+class Access:
+    """The files that a request relies on, and its bad rows."""
+
+    def __init__(self, mapped: mappings.Mappings, reserve: Callable[[int], None]) -> None:
+        self.mapped = mapped
+        self.reserve = reserve
+        self.bad: dict[int, str] = {}
+        self.disk_seconds = 0.0
+        self._files: set[File] = set()
+
+    def rely_on(self, file: File) -> None:
+        """Checks a file now, since touching a mapping past its file's end kills the process, and again in `confirm`."""
+        if file not in self._files:
+            mappings.check(file)
+            self._files.add(file)
+
+    def confirm(self) -> None:
+        for file in self._files:
+            mappings.check(file)
+
+
+class Stored:
+    """One field of some samples."""
+
+    def __init__(self, access: Access, index: Index, field: Field, ids: Ints) -> None:
+        self._access = access
+        self._index = index
+        self._field = field
+        self._ids = ids
+        self._files, self._offsets, self._sizes, shapes = index.locate(field.name, ids)
+        self._dtype: np.dtype[Any] = np.dtype(field.dtype if field.kind == Field.ARRAY else np.uint8)
+        if field.kind != Field.ARRAY:
+            shapes = self._sizes[:, None]
+        self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
+        self._memory: dict[int, Array] = {}
+        self._unmapped: dict[int, File] = {}
+
+    def lengths(self) -> Ints:
+        """Each sample's first dimension, or its size if it is no array; -1 for a bad one."""
+        if not self._shapes.shape[1]:
+            raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
+        return np.where(self._sizes < 0, -1, self._shapes[:, 0])
+
+    def cut(self, starts: Ints | int, lengths: Ints | int) -> None:
+        """Narrows each row to a stretch of its first dimension, as far as it reaches."""
+        shapes = np.array(np.broadcast_to(self._shapes, (len(self._ids), self._shapes.shape[1])))
+        starts = np.minimum(starts, shapes[:, 0])
+        shapes[:, 0] = np.minimum(lengths, shapes[:, 0] - starts)
+        stride = shapes[:, 1:].prod(1) * self._dtype.itemsize
+        self._offsets = self._offsets + starts * stride
+        self._sizes = np.where(self._sizes < 0, -1, shapes[:, 0] * stride)
+        self._shapes = shapes
+
+    def open(self) -> None:
+        """Checks and maps the files, notes the bad rows, and starts the disk on the others."""
+        index, access, files = self._index, self._access, self._files
+        for file in index.witnesses(self._ids):
+            access.rely_on(file)
+        rows = None
+        if self._sizes.min() <= 0:
+            for row in np.flatnonzero(self._sizes < 0).tolist():
+                self.reject(row, index.cause(self._field.name, int(self._ids[row])))
+            rows = np.flatnonzero(self._sizes > 0)
+            files = files[rows]
+        if not len(files):
+            return
+        numbers, firsts = ([files[0]], [0]) if (files == files[0]).all() else np.unique(files, return_index=True)
+        for number, size in zip(map(int, numbers), self._sizes[firsts if rows is None else rows[firsts]], strict=True):
+            file = index.file(number)
+            if file.size - size < _HEADER_BYTES and index.file_count > len(index.dataset.fields) + 1:
+                self._open_single(number, file)
+                continue
+            access.rely_on(file)
+            if (memory := access.mapped.get(file)) is None:
+                self._unmapped[number] = file
+            else:
+                self._memory[number] = memory
+        if access.mapped.cold and self._memory:
+            addresses = self._addresses()
+            announce(addresses[addresses > 0], self._sizes[addresses > 0])
+
+    def rows(self) -> Rows:
+        """All the values. The rows must all be good."""
+        addresses, loaded = self._addresses(), []
+        if self._unmapped:
+            rows = np.flatnonzero((addresses == 0) & (self._sizes > 0))
+            self._access.reserve(int(self._sizes[rows].sum()))
+            for row in rows.tolist():
+                loaded.append(self._bytes(row))
+                addresses[row] = address_of(loaded[-1])
+        return Rows(
+            addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
+        )
+
+    def value(self, row: int) -> Array:
+        """One value, read-only. It may be called on any thread."""
+        if self._access.mapped.cold:
+            wall, cpu = time.perf_counter(), time.thread_time()
+            data = self._bytes(row).copy()
+            self._access.disk_seconds += time.perf_counter() - wall - (time.thread_time() - cpu)
+        else:
+            data = self._bytes(row)
+        return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
+
+    def reject(self, row: int, cause: str) -> None:
+        sample = self._ids[row : row + 1]
+        [key], path = self._index.keys(sample), self._index.source_path(int(sample[0]))
+        message = f"sample {sample[0]} (key {key!r} in {path}) has a bad {self._field.name!r}: {cause}"
+        self._access.bad.setdefault(row, message.encode(errors="backslashreplace").decode())
+
+    def _open_single(self, number: int, file: File) -> None:
+        try:
+            (mappings.announce_file if self._access.mapped.cold else mappings.check)(file)
+        except DataError as error:
+            for row in np.flatnonzero(self._files == number).tolist():
+                self.reject(row, str(error))
+        self._unmapped[number] = file
+
+    def _bytes(self, row: int) -> Array:
+        number, offset, size = self._files.item(row), self._offsets.item(row), self._sizes.item(row)
+        if number in self._memory:
+            return self._memory[number][offset : offset + size]
+        return mappings.read(self._unmapped[number], offset, size) if size else np.empty(0, np.uint8)
+
+    def _addresses(self) -> Ints:
+        """Where each row lies in a mapping, or 0. A row that would end outside its file is refused here."""
+        if not self._memory:
+            return np.zeros(len(self._ids), np.int64)
+        numbers = np.array(list(self._memory))
+        at = 0 if len(numbers) == 1 else np.minimum(numbers.searchsorted(self._files), len(numbers) - 1)
+        bases, limits = np.array([(address_of(memory), len(memory)) for memory in self._memory.values()]).T[:, at]
+        mapped = (numbers[at] == self._files) & (self._sizes > 0)
+        if (mapped & ((self._offsets < 0) | (self._offsets + self._sizes > limits))).any():
+            raise DataError(f"the index of {self._index.dataset.name!r} is damaged; delete it and register it again")
+        return np.where(mapped, bases + self._offsets, 0)

@@ -1,0 +1,86 @@
+"""Whole batches for a client that has only the proto. It is the Python library's order and read code, run here."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.assemble import Assembler
+from shardfeed.batch import Batch
+from shardfeed.cluster import Cluster
+from shardfeed.errors import BusyError
+from shardfeed.fetch import Fetcher
+from shardfeed.job import fetch_job
+from shardfeed.order.settings import Order
+from shardfeed.packing import packed_fields
+from shardfeed.prefetch import Prefetcher
+from shardfeed.run import plan_of
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor
+from shardfeed.views.base import View
+
+MAX_STREAMS = 64
+
+
+class Streams:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._places = threading.BoundedSemaphore(MAX_STREAMS)
+
+    def batches(
+        self, request: BatchesRequest, on_end: Callable[[Callable[[], None]], object]
+    ) -> Iterator[worker_pb2.Batch]:
+        """`on_end` takes what to call when the caller has gone."""
+        if not self._places.acquire(blocking=False):
+            raise BusyError(f"this worker already serves {MAX_STREAMS} streams of batches; ask another")
+        if not on_end(self._places.release):
+            self._places.release()
+            return
+        view, order, seed = fetch_job(self._cluster, request.job, request.epoch)
+        if request.rank >= order.world_size:
+            raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
+        plan = plan_of(self._cluster, view, order)
+        steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
+        fetcher = Fetcher(self._cluster, view, _complete(request.spec, view, order), rank=request.rank)
+        blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
+        prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
+        if not on_end(prefetcher.stop):
+            prefetcher.stop()
+        while not (chunk := prefetcher.take()).last:
+            yield from map(_message, chunk.batches)
+            if chunk.error:
+                raise chunk.error
+
+
+def _complete(spec: BatchSpec, view: View, order: Order) -> BatchSpec:
+    names = [column.name for column in spec.columns]
+    forms = (worker_pb2.VALUES, worker_pb2.ENCODED, worker_pb2.INDEX)
+    if not view.fields.keys() >= set(names) or any(column.form not in forms for column in spec.columns):
+        raise ValueError(f"the columns are {names}; expected some of {list(view.fields)}, as VALUES, ENCODED or INDEX")
+    usual = packed_fields(view.fields, names or None) if order.pack else view.fields
+    columns = spec.columns or [Column(name=name) for name in usual]
+    return BatchSpec(columns=columns, transforms=spec.transforms, mask_errors=spec.mask_errors)
+
+
+def _message(batch: Batch) -> worker_pb2.Batch:
+    return worker_pb2.Batch(
+        epoch=batch.epoch,
+        step=batch.step,
+        fields={name: _tensor(value) for name, value in batch.items()},
+        shapes={name: _tensor(value) for name, value in batch.shapes.items()},
+        ids=_tensor(batch.ids),
+        positions=_tensor(batch.positions),
+        valid=_tensor(batch.valid),
+        sources=None if batch.sources is None else _tensor(batch.sources),
+    )
+
+
+def _tensor(value: Array | list[str] | list[bytes]) -> Tensor:
+    if isinstance(value, np.ndarray):
+        return Tensor(dtype=value.dtype.name, shape=value.shape, data=value.tobytes())
+    items = [item.encode() if isinstance(item, str) else item for item in value]
+    return Tensor(dtype="text" if isinstance(value[0], str) else "bytes", items=items)
