@@ -49,7 +49,8 @@ $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
 
 # This one also sees the training image's packages, so that torch and CUDA are not downloaded again.
 $(GPU_VENV)/.installed: pyproject.toml | $(GPU_VENV)/bin/pip
-	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' > "$$(echo $(GPU_VENV)/lib/*/site-packages)/image.pth"
+	$(PYTHON) -c 'import site; print(site.getusersitepackages(), *site.getsitepackages(), sep="\n")' \
+		> "$$(echo $(GPU_VENV)/lib/*/site-packages)/image.pth"
 	$(GPU_VENV)/bin/python $(INSTALL) --editable . pytest pytest-timeout hypothesis
 	$(GPU_VENV)/bin/python -c 'import cupy' 2>/dev/null || $(GPU_VENV)/bin/python $(INSTALL) --editable \
 		".[cuda$$($(PYTHON) -c 'import torch; print((torch.version.cuda or "12")[:2])' 2>/dev/null || echo 12)]"

@@ -45,10 +45,7 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Measure how fast your data streams under a global shuffle, and say what limits it."""
-    if address:
-        feed = datasets.remote(address, token_file, tls_ca)
-    else:
-        feed = local(workers, options.importable(plugins))
+    feed = datasets.remote(address, token_file, tls_ca) if address else local(workers, options.importable(plugins))
     with feed:
         data = datasets.register(feed, paths, format, settings)
         transform = datasets.square_images(data, image_size) if image_size else {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 
-_LEARNING_RATE = 0.02
+_LEARNING_RATE = 0.1
 
 
 @dataclass(frozen=True)
