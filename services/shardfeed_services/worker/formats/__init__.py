@@ -1,0 +1,38 @@
+"""Finds the formats: each module or subpackage here lists its own in `FORMATS`, other packages by entry point."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import logging
+import pkgutil
+from typing import Any
+
+from shardfeed_services.worker.formats.base import Format
+
+ENTRY_POINTS = "shardfeed.formats"
+
+log = logging.getLogger(__name__)
+
+
+@functools.cache
+def all_formats() -> dict[str, Format[Any]]:
+    """Every format by name, in the order in which they are asked to recognise a path."""
+    found: list[Format[Any]] = []
+    for module in pkgutil.iter_modules(__path__):
+        found += getattr(importlib.import_module(f"{__name__}.{module.name}"), "FORMATS", ())
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            found.append(entry.load()())
+        except Exception:
+            log.exception("the format %s could not be loaded from %s", entry.name, entry.value)
+    return {each.name: each for each in sorted(found, key=lambda each: (-each.priority, each.name))}
+
+
+def format_named(name: str) -> Format[Any]:
+    """The format of this name."""
+    formats = all_formats()
+    if name not in formats:
+        raise ValueError(f"there is no format {name!r}; choose one of {', '.join(sorted(formats))}")
+    return formats[name]

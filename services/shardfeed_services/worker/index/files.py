@@ -1,0 +1,142 @@
+"""The record of all that a scan looked at, by which any later change is noticed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from shardfeed.arrays import Array
+from shardfeed.errors import DataError
+from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
+from shardfeed_services.worker.roots import Roots
+
+# In place of a size. A folder's `mtime_ns` is a hash of the names in it, so a new lock file is no change.
+ABSENT = -1
+FOLDER = -2
+
+_NUMBERS = ("sizes", "times", "inodes")
+
+
+class File(NamedTuple):
+    """A file as it was when it was indexed. The path is fully resolved."""
+
+    path: str
+    size: int
+    mtime_ns: int
+    inode: int
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether it is the record of a listing."""
+        return self.size == FOLDER
+
+
+def visible_names(folder: str) -> list[str]:
+    """The names in a folder, sorted as text, less the hidden ones and what LMDB and archivers leave behind."""
+    return sorted(
+        name
+        for name in os.listdir(folder)
+        if not (name.startswith(".") or name.endswith("-lock") or name in ("lock.mdb", "__MACOSX", "lost+found"))
+    )
+
+
+def open_regular(resolved: str) -> BinaryIO:
+    """Opens a file for reading. It never waits on a FIFO, nor follows a link that has taken the file's place."""
+    descriptor = os.open(resolved, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise DataError(f"{resolved} is not a regular file, so it cannot be read at an offset")
+    return os.fdopen(descriptor, "rb")
+
+
+def file_of(resolved: str, status: os.stat_result) -> File:
+    """The record of a regular file."""
+    return File(resolved, status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+class Inspector:
+    """Looks at many paths under the roots, with one system call for each that is no link. For one pass only."""
+
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+        self._folder = functools.lru_cache(4096)(os.path.realpath)
+
+    def look(self, path: str, folder: bool = False) -> File:
+        """What is at an absolute path now: a regular file (or else a folder, if one is asked for), or ABSENT."""
+        parent, name = os.path.split(path)
+        resolved = os.path.join(self._folder(parent), name)
+        try:
+            if name in ("", ".", "..") or not self._roots.contain(resolved):
+                resolved = self._roots.resolve(path)
+            status = os.lstat(resolved)
+            if stat.S_ISLNK(status.st_mode):
+                resolved = self._roots.resolve(path)
+                status = os.stat(resolved)
+            if folder:
+                names = hashlib.sha256(os.fsencode("/".join(visible_names(resolved))))
+                return File(resolved, FOLDER, int.from_bytes(names.digest()[:7]), 0)
+        except OSError:
+            return File(resolved, ABSENT, 0, 0)
+        return file_of(resolved, status) if stat.S_ISREG(status.st_mode) else File(resolved, ABSENT, 0, 0)
+
+
+class FilesWriter:
+    """Takes the records of files. Names are kept relative to a base folder, since millions can share it."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._names = StringsWriter(tables)
+        self._targets = StringsWriter(tables)
+        self._numbers = [ColumnWriter(tables) for _ in _NUMBERS]
+
+    def __len__(self) -> int:
+        return self._names.rows
+
+    def add(self, base: str, path: str, file: File) -> int:
+        """Records what was found at `path`, and gives its number. `base` ends with a separator."""
+        self._names.add(os.fsencode(path.removeprefix(base)))
+        self._targets.add(b"" if file.path == path else os.fsencode(file.path))
+        signed_inode = file.inode - (file.inode >> 63 << 64)
+        for column, value in zip(self._numbers, (file.size, file.mtime_ns, signed_inode), strict=True):
+            column.add(value)
+        return len(self) - 1
+
+    def copy(self, files: Files) -> None:
+        """Appends all the records of another index."""
+        self._names.copy(files.names)
+        self._targets.copy(files.targets)
+        for column, other in zip(self._numbers, files.numbers, strict=True):
+            column.copy(other)
+
+    def finish(self) -> Layout:
+        """Stores it, and says how `Files` can find it."""
+        numbers = {name: column.finish() for name, column in zip(_NUMBERS, self._numbers, strict=True)}
+        return {"names": self._names.finish(), "targets": self._targets.finish(), **numbers}
+
+
+class Files:
+    """The stored records of files."""
+
+    def __init__(self, layout: Layout, tables: Array) -> None:
+        self.names = Strings(layout["names"], tables)
+        self.targets = Strings(layout["targets"], tables)
+        self.numbers = [Column(layout[name], tables) for name in _NUMBERS]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def get(self, base: str, number: int) -> File:
+        """One record."""
+        return _record(base, self.names[number], self.targets[number], *(each[number] for each in self.numbers))[1]
+
+    def walk(self, base: str) -> Iterator[tuple[str, File]]:
+        """Every record, with the path by which the scan named it."""
+        return map(functools.partial(_record, base), self.names, self.targets, *self.numbers)
+
+
+def _record(base: str, name: bytes, target: bytes, size: int, mtime_ns: int, inode: int) -> tuple[str, File]:
+    path = os.path.join(base, os.fsdecode(name))
+    return path, File(os.fsdecode(target) or path, size, mtime_ns, inode % (1 << 64))

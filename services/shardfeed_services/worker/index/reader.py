@@ -1,0 +1,142 @@
+"""A dataset's index on one worker: all that the read path knows of it."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.arrays import Ints
+from shardfeed.errors import UnavailableError
+from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.worker.index.columns import Strings
+from shardfeed_services.worker.index.files import File, Files
+from shardfeed_services.worker.index.inputs import base_of
+from shardfeed_services.worker.index.stored import FieldColumns, Stored
+
+__all__ = ["File", "Index", "Locations"]
+
+# Added to the id of a sample that is not held, it leaves a negative row.
+_NOT_HELD = -(1 << 62)
+
+
+class Locations(NamedTuple):
+    """Where some samples' values lie. A bad sample has size -1, and 0 for each dimension that varies."""
+
+    files: NDArray[np.int32]
+    offsets: Ints
+    sizes: Ints
+    shapes: Ints | None
+    """Samples x dimensions; None unless the field's shape has a -1."""
+
+
+class Index:
+    """Read-only and safe for threads. It holds one mapping at most, however many sources and files there are.
+
+    Ids are the dataset's. One out of range is a ValueError, and one in a source that is not held an UnavailableError.
+    ARRAY values are little-endian and in C order, and may be unaligned.
+    """
+
+    def __init__(self, dataset: pb.Dataset, stored: Stored) -> None:
+        self.dataset = dataset
+        layout, tables = stored.layout, stored.tables
+        self._count = dataset.count
+        self._fields = {name: FieldColumns(each, tables) for name, each in layout["fields"].items()}
+        self._shapes = {field.name: tuple(field.shape) for field in dataset.fields}
+        self._keys = Strings(layout["keys"], tables)
+        self._files = Files(layout["files"], tables)
+        self._values = [stored.parts[each["values"]] for each in layout["fields"].values()]
+        self.file_count = len(self._values) + len(self._files)
+
+        counts = np.array([source.count for source in dataset.sources], np.int64)
+        self._ends = counts.cumsum()
+        self._starts = self._ends - counts
+        self._shifts = np.full(len(counts), _NOT_HELD)
+        self._first_keys = np.full(len(counts), -1)
+        self._held: list[int] = []
+        self._first_files: list[int] = []
+        self._witnesses: dict[int, list[File]] = {}
+        for position, first_row, first_file, first_key, witnesses in layout["sources"]:
+            self._shifts[position] = first_row - self._starts[position]
+            self._first_keys[position] = first_key
+            self._held.append(position)
+            self._first_files.append(first_file)
+            if witnesses:
+                self._witnesses[position] = [self.file(number) for number in witnesses]
+        self._holds_all = len(self._held) == len(counts)
+
+    def locate(self, field: str, ids: Ints) -> Locations:
+        """Where a field of these samples lies."""
+        columns = self._columns(field)
+        rows = self._rows(ids)
+        shapes = None
+        if columns.dims:
+            shapes = np.empty((len(rows), len(self._shapes[field])), np.int64)
+            varying = iter(columns.dims)
+            for axis, length in enumerate(self._shapes[field]):
+                shapes[:, axis] = next(varying).take(rows) if length == -1 else length
+        return Locations(
+            columns.files.take(rows, np.int32), columns.offsets.take(rows), columns.sizes.take(rows), shapes
+        )
+
+    def keys(self, ids: Ints) -> list[str]:
+        """The samples' own keys, or else "FILE NAME:RECORD NUMBER". Bytes that are not UTF-8 are escaped."""
+        self._rows(ids)
+        sources = self._ends.searchsorted(ids, "right")
+        records, first_keys = ids - self._starts[sources], self._first_keys[sources]
+        keyed = first_keys >= 0
+        own = iter(self._keys.take((first_keys + records)[keyed]))
+        names = {each: os.path.basename(self.dataset.sources[each].path) for each in set(sources[~keyed].tolist())}
+        return [
+            f"{names[source]}:{record}" if source in names else next(own).decode(errors="backslashreplace")
+            for source, record in zip(sources.tolist(), records.tolist(), strict=True)
+        ]
+
+    def cause(self, field: str, id: int) -> str:
+        """Why a sample's size is -1."""
+        columns = self._columns(field)
+        row = int(self._rows(np.array([id]))[0])
+        return columns.causes[bisect_right(columns.bad_rows, row) - 1].decode() if columns.sizes[row] < 0 else ""
+
+    def source_path(self, id: int) -> str:
+        """The path of the source that holds a sample."""
+        return str(self.dataset.sources[int(self._ends.searchsorted(id, "right"))].path)
+
+    def file(self, number: int) -> File:
+        """A file that `locate` named, as it was when it was indexed."""
+        number = int(number)
+        if number < len(self._values):
+            return self._values[number]
+        source = self.dataset.sources[self._held[bisect_right(self._first_files, number) - 1]]
+        return self._files.get(base_of(source.path), number - len(self._values))
+
+    def witnesses(self, ids: Ints) -> Iterable[File]:
+        """Files, besides the located ones, whose change makes these samples stale."""
+        if not self._witnesses:
+            return ()
+        sources = [0] if len(self._ends) == 1 else np.unique(self._ends.searchsorted(ids, "right")).tolist()
+        return [file for source in sources for file in self._witnesses.get(source, ())]
+
+    def _columns(self, field: str) -> FieldColumns:
+        if field not in self._fields:
+            raise ValueError(f"{self.dataset.name} has no field {field!r}; it has {', '.join(self._fields)}")
+        return self._fields[field]
+
+    def _rows(self, ids: Ints) -> Ints:
+        ids = np.asarray(ids, np.int64)
+        if not len(ids):
+            return ids
+        if ids.view(np.uint64).max() >= self._count:  # unsigned, a negative id is a huge one
+            wrong = ids[ids.view(np.uint64).argmax()]
+            raise ValueError(f"{self.dataset.name} has no sample {wrong}; its ids run from 0 to {self._count - 1}")
+        if self._holds_all:
+            return ids
+        rows: Ints = ids + self._shifts.take(self._ends.searchsorted(ids, "right"))
+        if rows.min() < 0:
+            lacking = self.source_path(int(ids[rows.argmin()]))
+            raise UnavailableError(f"this worker cannot read {lacking} as it was registered in {self.dataset.name}")
+        return rows

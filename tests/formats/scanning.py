@@ -1,0 +1,106 @@
+"""Registers a path in this process, with no cluster, and reads every sample back through its index."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.schema import dataset_fingerprint, merge_fields
+from shardfeed_services.worker.index.reader import Index
+from shardfeed_services.worker.index.records import Bad
+from shardfeed_services.worker.index.store import Store
+from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.sources import find_sources
+
+__all__ = ["Bad", "Scanned", "dataset_of", "origin_of", "read_field", "scan"]
+
+
+@dataclass
+class Scanned:
+    """All that a dataset holds. `scanned["label"]` is that field's value for each sample.
+
+    A value is an array (ARRAY, as stored), str (TEXT), bytes (IMAGE and BYTES), or `Bad(cause)`.
+    """
+
+    dataset: pb.Dataset
+    format: str
+    fields: dict[str, pb.Field]
+    keys: list[str]
+    values: dict[str, list[Any]]
+    notes: list[str]
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return self.dataset.count
+
+    def __getitem__(self, field: str) -> list[Any]:
+        return self.values[field]
+
+
+def scan(
+    path: str | Path | Sequence[str | Path], format: str = "", *, roots: Sequence[Path] = (Path("/"),), **options: Any
+) -> Scanned:
+    """Finds, scans and reads what `register(path, format=format, **options)` would, and raises what it would."""
+    origin = origin_of(path, format, **options)
+    with tempfile.TemporaryDirectory() as home:
+        store = Store(Path(home), Roots(roots))
+        indexes = (store.scan(source, origin) for source in find_sources(origin, Roots(roots)).sources)
+        sources, tokens = zip(*((each.source, each.token) for each in indexes), strict=True)
+        dataset = dataset_of(origin, sources)
+        index = store.merge(dataset, dict(enumerate(tokens)))
+        return Scanned(
+            dataset=dataset,
+            format=dataset.sources[0].format,
+            fields={field.name: field for field in dataset.fields},
+            keys=index.keys(np.arange(dataset.count)),
+            values={field.name: read_field(index, field.name) for field in dataset.fields},
+            notes=[note for source in dataset.sources for note in source.notes],
+            fingerprint=dataset.fingerprint,
+        )
+
+
+def origin_of(path: str | Path | Sequence[str | Path], format: str = "", **options: Any) -> pb.Origin:
+    """The message that `register` sends."""
+    origin = pb.Origin(paths=[str(path)] if isinstance(path, str | Path) else map(str, path), format=format)
+    origin.options.update({name: list(value) if isinstance(value, tuple) else value for name, value in options.items()})
+    return origin
+
+
+def dataset_of(origin: pb.Origin, sources: Sequence[pb.Source], id: str = "scanned") -> pb.Dataset:
+    """The dataset that a coordinator makes of scanned sources, less its shards."""
+    return pb.Dataset(
+        id=id,
+        name=id,
+        origin=origin,
+        sources=sources,
+        count=sum(source.count for source in sources),
+        fields=merge_fields(sources),
+        fingerprint=dataset_fingerprint(sources),
+    )
+
+
+def read_field(index: Index, name: str, ids: Sequence[int] | None = None) -> list[Any]:
+    """One field's values for these ids, or for all, by plain reads of the files that the index names."""
+    field = next(field for field in index.dataset.fields if field.name == name)
+    ids = range(index.dataset.count) if ids is None else ids
+    found = index.locate(name, np.array(ids, np.int64))
+    values: list[Any] = []
+    for row, id in enumerate(ids):
+        if found.sizes[row] < 0:
+            values.append(Bad(index.cause(name, id)))
+            continue
+        with open(index.file(found.files[row]).path, "rb") as stream:
+            stream.seek(found.offsets[row])
+            data = stream.read(found.sizes[row])
+        if field.kind == pb.Field.ARRAY:
+            shape = field.shape if found.shapes is None else found.shapes[row]
+            values.append(np.frombuffer(data, field.dtype).reshape(tuple(shape)))
+        else:
+            values.append(data.decode() if field.kind == pb.Field.TEXT else data)
+    return values

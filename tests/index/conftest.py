@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from shardfeed_services.worker.formats import all_formats
+from shardfeed_services.worker.index.writer import IndexWriter
+from tests.formats.scanning import Scanned, scan
+from tests.index.toy import Scripted, Toy
+
+
+@pytest.fixture(autouse=True)
+def install(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., None]]:
+    """Installs a package whose entry points name these formats. The toy ones are always there."""
+
+    def install(package: str, **formats: str) -> None:
+        site = tmp_path_factory.mktemp("site")
+        info = site / f"{package}-1.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+        lines = "".join(f"{name} = {target}\n" for name, target in formats.items())
+        (info / "entry_points.txt").write_text(f"[shardfeed.formats]\n{lines}")
+        monkeypatch.syspath_prepend(site)
+        all_formats.cache_clear()
+
+    install("toys", toy="tests.index.toy:Toy", scripted="tests.index.toy:Scripted")
+    Toy.scans.clear()
+    yield install
+    all_formats.cache_clear()
+
+
+@pytest.fixture
+def scripted(tmp_path: Path) -> Callable[..., Scanned]:
+    """Scans a file of the bytes 0 to 255 with a function."""
+
+    def run(script: Callable[[Path, IndexWriter], None], **options: Any) -> Scanned:
+        Scripted.script = script
+        (tmp_path / "data").write_bytes(bytes(range(256)))
+        return scan(tmp_path / "data", "scripted", roots=[tmp_path], **options)
+
+    return run
