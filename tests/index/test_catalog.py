@@ -3,6 +3,7 @@ import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -209,3 +210,15 @@ def test_a_disk_with_no_room_is_a_clear_error_that_leaves_nothing(worker, data, 
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert stored_bytes(tmp_path / "home") == 0
+
+
+def test_a_peers_index_is_declined_for_a_file_that_only_looks_the_same(worker, data):
+    first, path = worker(), write_toy(data / "a.toy", [b"x", b"y"], labels=[1, 2])
+    dataset, before = register(first, path), path.stat()
+    chunks = list(first.CopyIndex(catalog_pb2.ScanRequest(source=dataset.sources[0], origin=dataset.origin), None))
+    write_toy(path, [b"x", b"y"], labels=[2, 1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with served(SimpleNamespace(CopyIndex=lambda *_: chunks)) as elsewhere:
+        holding = worker("other home").prepare(dataset, [elsewhere])
+    assert not holding.sources
+    assert "fingerprint" in holding.conflicts[0]
