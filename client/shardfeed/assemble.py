@@ -47,8 +47,9 @@ class Assembler:
 
     def batches(self, steps: Steps, stop: threading.Event) -> tuple[list[Batch], dict[int, str]]:
         """A batch for each step, and the cause for each entry of `steps` that was bad and is now filler."""
+        bad: dict[int, str] = {}
         if steps.pieces is not None:
-            batches, bad = self._packed(steps, stop), {}
+            batches = self._packed(steps, stop)
         else:
             steps, fetched, bad = self._fetch_good(steps, stop)
             batches = self._padded(steps, fetched)

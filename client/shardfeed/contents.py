@@ -51,7 +51,7 @@ class Contents:
         self._view = view
         self._options = options
         self.timeout = options.timeout
-        if not isinstance(self.timeout, numbers.Real) or not 0 < self.timeout < 1e9:
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout < 1e9:
             raise ValueError(f"timeout is {self.timeout!r}; expected a number of seconds above 0 and below 10^9")
         _choose("transport", options.transport, ("auto", "grpc"))
         names = [options.fields] if isinstance(options.fields, str) else options.fields
@@ -106,7 +106,7 @@ class Contents:
         options = self._options
         varying = [name for name in sized if -1 in self._fields[name].shape or not self._fields[name].shape] or sized
         for name, sizes in self._each("pad_to", options.pad_to, varying, sized).items():
-            columns[name].padding.to.extend(_size("pad_to", size) for size in np.atleast_1d(sizes))
+            columns[name].padding.to.extend(_size("pad_to", size) for size in np.atleast_1d(sizes).tolist())
         for name, multiple in self._each("pad_multiple", options.pad_multiple, varying, sized).items():
             columns[name].padding.multiple = _size("pad_multiple", multiple)
         for name, side in self._each("pad_side", options.pad_side, sized, sized).items():
@@ -120,10 +120,10 @@ class Contents:
 
     def _set_pad_value(self, column: Column, value: Any) -> None:
         name = column.name
-        if not isinstance(value, numbers.Real):
+        if not isinstance(value, int | float | np.integer | np.floating):
             raise TypeError(f"pad_value is {value!r}; expected a number, or a dict with one for each field")
         number = float(value)
-        self._pad_values[name] = int(value) if isinstance(value, numbers.Integral) else number  # type: ignore[call-overload]
+        self._pad_values[name] = int(value) if isinstance(value, int | np.integer) else number
         if name in self._normalize:
             return  # the value is that of normalized pixels, so it is set on arrival
         stored = np.dtype(self._fields[name].dtype or np.uint8)

@@ -41,7 +41,8 @@ class Rows:
     windows: Ints | None = None  # rows x (start, length)
 
     def __getitem__(self, rows: Ints | slice) -> Rows:
-        seeds, windows = (None if values is None else values[rows] for values in (self.seeds, self.windows))
+        seeds = None if self.seeds is None else self.seeds[rows]
+        windows = None if self.windows is None else self.windows[rows]
         return Rows(self.places[rows], tuple(ids[rows] for ids in self.ids), seeds, windows)
 
 

@@ -129,8 +129,9 @@ class Table:
         lists: dict[tuple[str, ...], tuple[int, list[Peer]]] = {}
         of_shard = []
         for number, route in enumerate(routes.shards):
-            # A coordinator that has just come back may not have heard from the workers yet.
-            readers = [peers[worker] for worker in route.workers] or (old_lists and old_lists[old_of_shard[number]])
+            readers = [peers[worker] for worker in route.workers]
+            if old_lists and not readers:  # a coordinator that has just come back may not have heard from them yet
+                readers = old_lists[old_of_shard[number]]
             key = tuple(peer.address for peer in readers)
             of_shard.append(lists.setdefault(key, (len(lists), readers))[0])
         complete = [peer for peer, worker in zip(peers, routes.workers, strict=True) if worker.complete]

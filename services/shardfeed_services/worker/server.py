@@ -8,6 +8,7 @@ import resource
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import grpc
 
@@ -87,7 +88,7 @@ class _Service:
         self._admission = Admission(min(_MAX_REPLY_MEMORY, memory_limit() // 4))
 
     def add_to(self, server: grpc.Server) -> None:
-        handlers = {
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Read": grpc.unary_unary_rpc_method_handler(self._read, worker_pb2.ReadRequest.FromString),
             "StreamBatches": grpc.unary_stream_rpc_method_handler(
                 self._stream, worker_pb2.BatchesRequest.FromString, worker_pb2.Batch.SerializeToString
