@@ -1,6 +1,6 @@
 import os
 
-import numpy as np
+import lmdb
 import pytest
 
 from tests.support.cluster import ProcessCluster
@@ -28,9 +28,11 @@ def no_launcher(monkeypatch):
 
 @pytest.fixture(scope="session")
 def numbers_file(tmp_path_factory):
-    """101 samples, each of which holds its id."""
-    path = tmp_path_factory.mktemp("numbers") / "numbers.npy"
-    np.save(path, np.arange(101).reshape(101, 1))
+    """An LMDB of 101 samples."""
+    path = tmp_path_factory.mktemp("numbers") / "numbers"
+    with lmdb.open(str(path)) as database, database.begin(write=True) as transaction:
+        for number in range(101):
+            transaction.put(b"%03d" % number, b"sample %03d" % number)
     return path
 
 
