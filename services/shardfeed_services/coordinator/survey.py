@@ -82,7 +82,7 @@ def survey(origin: Origin, workers: Workers, connection: Connection, timing: Tim
 
 
 def could_add(away: Worker, patterns: Sequence[str], found: Survey) -> bool:
-    """Whether a worker that is away, or was denied access, may see a file that matches and that the others do not see."""
+    """Whether a worker that could not look may have a file that matches and that the others do not see."""
     others = [it for it in found.workers.values() if it.storage == away.storage]
     regions = []
     for pattern in {*patterns, *found.paths}:

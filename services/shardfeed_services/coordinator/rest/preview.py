@@ -20,9 +20,10 @@ from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.whole import Whole
 
 _SAMPLED = 2048
-_SHOWN = 8
+_SHOWN = 10
 _FIELDS = 12
 _BARS = 32
+_FEW = 10
 _THUMBNAIL_SIDE = 96
 _TEXT_LENGTH = 160
 _LARGEST_SHOWN_BYTES = 8 << 20
@@ -140,14 +141,14 @@ def _histogram(values: Array, field: Field) -> list[Bar]:
     """A bar for each value if they are few, and else for each of some equal ranges."""
     values = values[np.isfinite(values)].real
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= _BARS:
+    if len(distinct) <= (_BARS if field.classes else _FEW):
         names = dict(enumerate(field.classes))
         bars = zip(distinct.tolist(), counts.tolist(), strict=True)
         return [Bar(label=names.get(it, f"{it:.6g}" if isinstance(it, float) else str(it)), count=n) for it, n in bars]
     low, high = distinct[0].item(), distinct[-1].item()
     if isinstance(low, int):
         width = (high - low) // _BARS + 1
-        labels = [f"{start} to {start + width - 1}" for start in range(low, high + 1, width)]
+        labels = [f"{it} to {it + width - 1}" if width > 1 else str(it) for it in range(low, high + 1, width)]
     else:
         width = high / _BARS - low / _BARS
         labels = [f"{low + bar * width:.4g} to {low + (bar + 1) * width:.4g}" for bar in range(_BARS)]
