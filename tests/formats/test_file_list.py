@@ -1,0 +1,76 @@
+import pytest
+
+from shardfeed.errors import AccessError, DataError
+from tests.formats.making import plain, png, sample, write_images
+from tests.formats.scanning import scan
+
+NAMES = ["a.jpg", "my photos/b 2.jpg", "café.png"]
+CLEAN = "a.jpg 0\nmy photos/b 2.jpg 17\ncafé.png -1\n"
+
+
+def listed(folder, text, encoding="utf-8"):
+    (write_images(folder, NAMES) / "list.txt").write_bytes(text.encode(encoding))
+    return folder / "list.txt"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "  \n", "\t\n", "\n\n \n")),
+        *(CLEAN.replace("g ", f"g{separator}") for separator in ("\t", "   ", " \t", ",", ", ", ";", "\xa0")),
+        CLEAN.replace(" 17", " 17.0").replace(" 0", " 0E+00"),
+        '"a.jpg","0"\n"my photos/b 2.jpg" 17\n"café.png"\t"-1"\n',
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("é", "e\u0301"),
+    ],
+)
+def test_every_way_of_writing_a_list_gives_the_same_samples(tmp_path, text):
+    found = scan(listed(tmp_path, text))
+    assert (found["image"], plain(found["label"])) == ([png(0), png(1), png(2)], [0, 17, -1])
+
+
+@pytest.mark.parametrize(
+    "line", ["a.jpg", "a.jpg cat", "a.jpg 1 2", "a.jpg\t1\t2", "a.jpg 0.5", "path label", "Total 20"]
+)
+def test_an_ambiguous_line_is_named(tmp_path, line):
+    with pytest.raises(DataError, match="line 5"):
+        scan(listed(tmp_path, f"{CLEAN}\n{line}\n"))
+
+
+def test_the_sample_that_lacks_labels_names_line_12():
+    with pytest.raises(DataError, match=r"line 12: .* no label"):
+        scan(sample("filelist-missing-labels/image_list.txt"))
+
+
+def test_the_sample_with_text_labels(tmp_path):
+    path = sample("lmdb-ocr-mmocr/old_label.txt")
+    with pytest.raises(DataError, match=r"line 1 names .* pass root="):
+        scan(path)
+    found = scan(path, root=str(write_images(tmp_path, path.read_text().split()[::2])))
+    assert " ".join(found["label"]) == "GRAND HOTEL HOTEL PACIFIC 03/09/2009 ANING Virgin america ATTACK DAVIDSON"
+
+
+def test_other_kinds_of_label(tmp_path):
+    assert scan(listed(tmp_path, "my photos/b 2.jpg NEW YORK\n"))["label"] == ["NEW YORK"]
+    assert scan(listed(tmp_path, "a.jpg 007\n"), labels="text")["label"] == ["007"]
+    assert plain(scan(listed(tmp_path, "a.jpg 0.5\n"), labels="float")["label"]) == [0.5]
+    assert list(scan(listed(tmp_path, "\n".join(NAMES))).fields) == ["image"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_must_be_named(tmp_path, encoding):
+    with pytest.raises(DataError, match="encoding="):
+        scan(listed(tmp_path, CLEAN, encoding))
+    assert scan(tmp_path / "list.txt", encoding=encoding).keys == NAMES
+
+
+def test_a_missing_file_is_a_bad_sample(tmp_path):
+    assert plain(scan(listed(tmp_path, "gone.jpg 1\na.jpg 2\n"))["image"]) == [None, png(0)]
+
+
+def test_an_entry_may_not_leave_the_roots(tmp_path):
+    with pytest.raises(AccessError):
+        scan(listed(tmp_path / "root", "../a.jpg 1\n"), roots=[tmp_path / "root"])
