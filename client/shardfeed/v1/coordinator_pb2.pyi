@@ -70,12 +70,14 @@ class RoutesRequest(_message.Message):
 class Routes(_message.Message):
     __slots__ = ("workers", "shards")
     class Worker(_message.Message):
-        __slots__ = ("id", "address")
+        __slots__ = ("id", "address", "complete")
         ID_FIELD_NUMBER: _ClassVar[int]
         ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        COMPLETE_FIELD_NUMBER: _ClassVar[int]
         id: str
         address: str
-        def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+        complete: bool
+        def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., complete: bool = ...) -> None: ...
     class Route(_message.Message):
         __slots__ = ("workers",)
         WORKERS_FIELD_NUMBER: _ClassVar[int]

@@ -153,6 +153,8 @@ class Registrar:
         if len(readable) < len(dataset.shards) or not _stamps(found) <= self._datasets.stamps(dataset.id):
             return None
         held = self._workers.holdings(dataset.id, found.workers.values())
+        if any(holding.conflicts for holding in held.values()):  # a change that the stamps do not show
+            return None
         if behind := [name for name in listed if name not in held or list(held[name].sources) != listed[name]]:
             ready = [name for name, holding in held.items() if holding.sources]
             change = self._db.pipeline()
