@@ -17,13 +17,13 @@ from tests.processes.running import assert_nothing_is_left, family
 from tests.support.cluster import SHARDFEED, ProcessCluster, http_get
 
 FREE_PORTS = ["--port", 0, "--http-port", 0]
-COUNT = "import shardfeed; print(sum(len(b.ids) for b in shardfeed.connect().dataset('numbers').loader(8)))"
+COUNT = "import shardfeed; print(sum(len(b.ids) for b in shardfeed.connect().dataset('numbers.npy').loader(8)))"
 
 
 def test_a_killed_server_leaves_no_process_and_the_next_has_its_datasets(launch, scratch, numbers, tmp_path):
     log = launch(*SHARDFEED, "serve", numbers, *FREE_PORTS, "--log-level", "debug", stderr=subprocess.STDOUT)
     said = ""
-    while "numbers: 101 samples" not in said:
+    while "101 samples" not in said:
         line = log.stdout.readline()
         assert line, said
         said += line

@@ -16,7 +16,7 @@ from shardfeed_services.cli.options import flag
 if TYPE_CHECKING:
     from shardfeed_services.demo.ranks import Assignment
 
-_LONGEST_EPOCH = 50_000
+_LONGEST_EPOCH = 25_000
 _IMAGE_SIZE = 224
 
 
