@@ -158,6 +158,8 @@ def _label_type(file: OpenFile, options: FileListOptions, out: IndexWriter) -> s
             f"{file.name}, line {number}: {path[:200]!r} has {found}, expected {_EXPECTED[labels]}; "
             "correct or remove the line, or pass labels='text' or labels='float'"
         )
+    if labels == "none" and not options.labels:
+        out.note("no line has a label, so the samples have none")
     return labels
 
 

@@ -101,7 +101,8 @@ def _blocks(file: OpenFile, out: IndexWriter) -> Iterator[_Block]:
         if MAX_RECORD_BYTES < first <= file.size:
             raise LimitError(f"{file.name} has a record of {first} bytes, and the limit is {MAX_RECORD_BYTES}")
         data = file.read(offset, max(first, min(_BLOCK_BYTES, file.size - offset)))
-        records, at = [], 0
+        records: list[int] = []
+        at = 0
         while (start := at + _HEADER.size) <= len(data):
             size, stated = _HEADER.unpack_from(data, at)
             end = start + size
