@@ -30,8 +30,12 @@ def folder(tmp_path_factory):
     corpus.datums(600)[0].rename(corpus.folder / "cifar_lmdb")
     corpus.datums(5)[0].rename(corpus.folder / "ilsvrc_lmdb")
     write_lmdb(corpus.folder / "tokens.lmdb", {i: bytes(2 * i + 2) for i in range(99)})
+    (imagenet := corpus.folder / "imagenet").mkdir()
     for name in ("photos", "images", "masks"):
         corpus.pictures(6, (64, 65))[0].rename(corpus.folder / name)
+    for split in ("train", "val"):
+        corpus.pictures(2)[0].rename(imagenet / split)
+    np.arange(9000, dtype=np.uint16).tofile(corpus.folder / "train.bin")
     for mask in corpus.folder.glob("masks/*/*.png"):
         Image.new("P", (64, 64), 3).save(mask)
     return corpus.folder

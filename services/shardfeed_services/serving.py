@@ -139,12 +139,15 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         both = family == socket.AF_INET6 and host in EVERYWHERE  # as gRPC does
-        return socket.create_server((host.strip("[]"), port), family=family, backlog=1024, dualstack_ipv6=both)
+        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024, dualstack_ipv6=both)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ShardfeedError(
             f"cannot listen on {host_port(host, port)}: {cause}; choose another host or port, or 0 for a free port"
         ) from None
+    # Connections inherit this. Without it, each answer on a kept connection waits for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _bind_grpc(server: grpc.Server, host: str, port: int, security: Security) -> int:

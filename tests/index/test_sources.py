@@ -92,3 +92,15 @@ def test_what_is_no_data_is_refused_with_its_cause(root):
 def test_a_link_that_loops_is_followed_once(root):
     (root / "s/more/loop").symlink_to(root / "s")
     assert len(names(root, "s")) == 4
+
+
+@pytest.mark.parametrize("held_out", ["test-00000-of-00001.toy", "Val.toy", "validation/0.toy"])
+def test_training_and_held_out_files_are_joined_only_on_purpose(root, held_out):
+    files = ["set/" + held_out, "set/train-00000-of-00001.toy"]
+    for name in files:
+        write_toy(root / name, [b"x"])
+    for sweeping in ("set", "set/**/*.toy"):
+        with pytest.raises(DataError, match="both training and held-out data"):
+            names(root, sweeping)
+    assert names(root, "set/train-*") == files[1:]
+    assert sorted(names(root, files)) == sorted(files)

@@ -18,7 +18,7 @@ from shardfeed.v1 import catalog_pb2
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.schema import natural_key
 from shardfeed_services.worker.formats import all_formats, format_named
-from shardfeed_services.worker.formats.base import Format, Probe
+from shardfeed_services.worker.formats.base import SPLITS, TRAINING_SPLITS, Format, Probe
 from shardfeed_services.worker.roots import Roots
 
 MAX_SOURCES = 200_000
@@ -161,6 +161,7 @@ class _Finder:
                 not names and self._probe(path).head.startswith(_LFS_POINTER)
             ):
                 raise _refusal(self._probe(path))
+        _refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
         if names:
             for path in known[names[0]]:
                 self._accept(Probe(path, self._roots), format_named(names[0]))
@@ -194,6 +195,20 @@ class _Finder:
             self.found[name] = format_
             if len(self.found) > MAX_SOURCES:
                 raise LimitError(f"there are more than the limit of {MAX_SOURCES} sources, up to {name}")
+
+
+def _refuse_mixed_splits(subject: str, paths: list[Path]) -> None:
+    """Joining `train.bin` and `val.bin` would train on held-out data, and nothing would show it."""
+    shared = len(os.path.commonpath(paths))
+    examples: dict[bool, Path] = {}
+    for path in paths:
+        if splits := SPLITS.intersection(re.findall("[a-z]+", str(path)[shared:].lower())):
+            examples.setdefault(splits <= TRAINING_SPLITS, path)
+    if len(examples) > 1:
+        raise DataError(
+            f"{subject} holds both training and held-out data: {examples[True]} and {examples[False]}. "
+            "Register one split with a narrower path or glob, or give a list of paths to join them on purpose"
+        )
 
 
 def _settled(path: str) -> str:

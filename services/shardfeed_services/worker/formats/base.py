@@ -25,6 +25,8 @@ Options = TypeVar("Options")
 
 HEAD_BYTES = 4096
 IMAGE_HEAD_BYTES = 16
+TRAINING_SPLITS = frozenset({"train", "training"})
+SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 _IMAGE = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|RIFF....WEBP|GIF8[79]a|BM....\0\0\0\0..\0\0|II[*+]\0|MM\0[*+]"

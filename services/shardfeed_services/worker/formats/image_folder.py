@@ -13,7 +13,7 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import Format, Probe
+from shardfeed_services.worker.formats.base import SPLITS, Format, Probe
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
 
 IMAGE_EXTENSIONS = (
@@ -23,7 +23,6 @@ IMAGE_EXTENSIONS = (
 
 _IMAGE_SUFFIXES = tuple(f".{each}" for each in IMAGE_EXTENSIONS)
 _SHARD_MARKS = (".tar", ".tgz", ".npy", ".npz", ".bin", ".arrow", ".parquet", ".tfrec", ".mdb", ".lmdb")
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _NAMES_TO_RECOGNISE = 512
 _IMAGES_BEYOND_DOUBT = 32
 
@@ -124,7 +123,7 @@ def _add_labels(path: Path, counts: dict[str, int], classes: tuple[str, ...] | N
     filled = [name for name, count in counts.items() if count]
     if classes is None:
         classes = tuple(counts)
-        if {name.lower() for name in filled} <= _SPLITS:
+        if {name.lower() for name in filled} <= SPLITS:
             raise DataError(
                 f"{path} holds the splits {filled}, not classes; register one of them, such as {path / filled[0]}, "
                 f"or pass classes={filled} if they really are classes"
