@@ -1,7 +1,7 @@
 """Samples/s of Shardfeed beside its tuned peers, with a warm page cache and a consumer that does nothing.
 
 On jpeg, `shardfeed` and `shardfeed-grpc` have their decoded images cached. `shardfeed-first` and
-`shardfeed-grpc-first` time a whole first epoch on a new cluster. The data takes about 13 GB.
+`shardfeed-grpc-first` time a whole first epoch on a new cluster. The data takes about 10 GB.
 """
 
 import functools

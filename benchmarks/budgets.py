@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import shardfeed
-from benchmarks import command, files, report, scaling, timing
+from benchmarks import command, files, page_cache, report, scaling, timing
 from benchmarks.contestants import ours
 from benchmarks.entry import Entry
 from benchmarks.race import race
@@ -140,15 +140,19 @@ def scanning(options: argparse.Namespace) -> Iterator[Figure]:
     yield Figure(f"memory for {more:g} times the records", larger, "x", at_most=more)
 
 
-def _scan(count: int, root: Path) -> tuple[int, float, int, int]:
+def _records(count: int, root: Path) -> Path:
     start = field(1, 1) + field(2, 4) + field(3, 4) + field(4, bytes(16))
     datums = [start + field(5, label) for label in range(10)]
     values = (datums[number % 10] for number in range(count))
-    path = files.once(root / f"records-{count}", lambda folder: files.write_lmdb(folder, values))
-    with (path / "data.mdb").open("rb") as file:
-        while file.read(1 << 24):  # into the page cache
-            pass
+    return files.once(root / f"records-{count}", lambda folder: files.write_lmdb(folder, values))
+
+
+def _scan(count: int, root: Path) -> tuple[int, float, int, int]:
+    """The count, the seconds, the worker's peak memory and the size of the index."""
+    path = _records(count, root)
+    page_cache.fill(path.iterdir())
     with shardfeed.local() as feed:
+        feed.register(_records(50, root))  # loads the scanner
         (worker,), before, peak = scaling.roles()["worker"], _home_bytes(), 0
         done = threading.Event()
 
@@ -169,8 +173,8 @@ def _scan(count: int, root: Path) -> tuple[int, float, int, int]:
 
 
 def _home_bytes() -> int:
-    files = (path.stat() for path in Path(os.environ["SHARDFEED_HOME"]).rglob("*") if path.is_file())
-    return sum({status.st_ino: status.st_size for status in files}.values())
+    found = (path.stat() for path in Path(os.environ["SHARDFEED_HOME"]).rglob("*") if path.is_file())
+    return sum({status.st_ino: status.st_size for status in found}.values())
 
 
 ITEMS = {

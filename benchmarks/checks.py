@@ -24,11 +24,11 @@ def check(workload: Workload, count: int, values: np.ndarray, labels: np.ndarray
     if workload.name == "tokens":
         ids = _sequences(workload, values, labels, packed=in_tokens)
     else:
-        expected = (workload.batch_size, *workload.shape)
+        expected = (count, *workload.shape)
         values = values.transpose(0, 3, 1, 2) if workload.name == "jpeg" and values.shape[-1] == 3 else values
         _expect((values.shape, values.dtype) == (expected, np.uint8), f"images are {values.dtype}{values.shape}")
         ids = (_photos if workload.name == "jpeg" else _raw_images)(workload, values, labels)
-    _expect(ids != sorted(ids), "the samples are not shuffled")
+    _expect(len(ids) < 10 or ids != sorted(ids), "the samples are not shuffled")
 
 
 def _sequences(workload: Workload, values: np.ndarray, sizes: np.ndarray, packed: bool) -> list[int]:

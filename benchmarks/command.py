@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import page_cache
 from benchmarks.workloads import Workload
 from shardfeed_services.resources import cpu_count
 
@@ -37,7 +38,10 @@ def parser(description: str | None, seconds: float, rounds: int, **choices: Sequ
 
 
 def workload(name: str, options: argparse.Namespace) -> Workload:
-    return Workload.named(name, options.scale, options.data.absolute())
+    """Whatever files it has by now are read into the page cache."""
+    named = Workload.named(name, options.scale, options.data)
+    page_cache.fill(options.data.glob(f"{name}-{named.count}-*/*"))
+    return named
 
 
 @contextmanager

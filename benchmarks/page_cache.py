@@ -1,12 +1,22 @@
-"""Drops a workload's data from the page cache, and proves that it went. Linux only."""
+"""Puts data into the page cache, and takes it out."""
 
 import os
 import subprocess
+from collections.abc import Iterable
+from pathlib import Path
 
 from benchmarks.workloads import Workload
 
 
+def fill(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
 def drop(workload: Workload) -> None:
+    """Raises unless every page has gone. Linux only."""
     path = workload.lmdb() / "data.mdb"
     with path.open("rb") as file:
         # Pages that an earlier reader's read-ahead is still bringing in survive an attempt.

@@ -9,7 +9,7 @@ import io
 from importlib.resources import files
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 WIDTH, HEIGHT = 500, 375
 _NAMES = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
@@ -21,11 +21,10 @@ def jpeg(number: int) -> bytes:
     photo = _photo(_NAMES[number % len(_NAMES)])
     zoom = min(photo.width / WIDTH, photo.height / HEIGHT) * rng.uniform(0.8, 1)
     x, y = rng.uniform(0, photo.width - WIDTH * zoom), rng.uniform(0, photo.height - HEIGHT * zoom)
-    cut = photo.resize((WIDTH, HEIGHT), Image.Resampling.LANCZOS, (x, y, x + WIDTH * zoom, y + HEIGHT * zoom))
-    # A tint, and grain in place of the detail that enlarging loses.
-    pixels = np.asarray(cut) * rng.uniform(0.8, 1.1, 3) + rng.normal(0, 3, (HEIGHT, WIDTH, 1))
+    cut = photo.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC, (x, y, x + WIDTH * zoom, y + HEIGHT * zoom))
+    tint = np.outer(rng.uniform(0.8, 1.1, 3), np.arange(256)).clip(0, 255).astype(int).ravel().tolist()
     file = io.BytesIO()
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=96)
+    ImageChops.add(cut.point(tint), _grain(), offset=-128).save(file, "JPEG", quality=95)
     return file.getvalue()
 
 
@@ -33,3 +32,9 @@ def jpeg(number: int) -> bytes:
 def _photo(name: str) -> Image.Image:
     with Image.open(str(files("skimage") / "data" / name)) as photo:
         return photo.convert("RGB")
+
+
+@functools.cache
+def _grain() -> Image.Image:
+    """In place of the detail that enlarging loses."""
+    return Image.fromarray(np.random.default_rng(0).normal(128, 3, (HEIGHT, WIDTH)).astype(np.uint8)).convert("RGB")

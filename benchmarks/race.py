@@ -26,6 +26,7 @@ _PEER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "NO_GCE_CHECK": "true",
+    "PYTHONWARNINGS": "ignore:This DataLoader will create",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 _ANSWER_SECONDS = 900.0
@@ -52,6 +53,8 @@ def race(workload: Workload, entries: Sequence[Entry], rounds: int, seconds: flo
     with ExitStack() as stack:
         print(f"{workload.name}: starting and checking {len(entries)} entries", file=sys.stderr)
         runners = [stack.enter_context(_Runner(entry, workload)) for entry in entries]
+        for runner in runners:
+            stack.callback(runner.dismiss)
         running = [runner for runner in runners if runner.wait()]
         for number in range(rounds):
             print(f"{workload.name}: round {number + 1} of {rounds}", file=sys.stderr)
@@ -129,6 +132,11 @@ class _Runner:
             if cpu_seconds(processes) - before < 0.015:
                 break
         return True
+
+    def dismiss(self) -> None:
+        """Tells it to end, so that all can do so at the same time."""
+        with suppress(OSError):
+            self._connection.send(None)
 
     def __enter__(self) -> "_Runner":
         return self

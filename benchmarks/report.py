@@ -48,7 +48,7 @@ def print_table(rows: Iterable[dict], unit: str = "samples/s") -> None:
         if "ratio" in row:
             verdict = "met" if row["ratio"] >= row["target"] else "MISSED"
             cells[2:] = f"{row['ratio']:.2f}x {row['peer']}", f"{row['target']:g}x {verdict}"
-        print("", f"{row['workload']:6}", f"{row['contestant']:20}", *cells, row["variant"], "", sep=" | ", flush=True)
+        print(f"| {row['workload']:6}", f"{row['contestant']:20}", *cells, f"{row['variant']} |", sep=" | ", flush=True)
 
 
 def draw(rows: Sequence[dict], path: Path) -> None:

@@ -79,7 +79,7 @@ def unit_costs(options: argparse.Namespace) -> Iterator[Figure]:
                 with ours.loader(endless, workload, rank=0, world_size=world_size, **plan) as loader:
                     steps = ((1,) for _ in loader.stream())
                     rate = timing.steady(steps, options.seconds)["rate"]
-                    yield Figure(f"one rank of {world_size:,}, {name}", rate, "steps/s")
+                    yield Figure(f"one rank of {world_size:,}, {name}, on a mix", rate, "steps/s")
 
 
 def _costs(options: argparse.Namespace, workers: int, ranks: int, **settings: str) -> Costs:

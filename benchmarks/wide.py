@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import logging
 import os
 import statistics
 import subprocess
@@ -183,6 +184,7 @@ class Survey:
 def main() -> None:
     items = [name for name in vars(Survey) if not name.startswith("_")]
     options = command.parser(__doc__, seconds=0.5, rounds=1, item=items, format=list(formats.FORMATS)).parse_args()
+    logging.getLogger("shardfeed").setLevel(logging.ERROR)  # each `register` would repeat its notes
     with command.recorded("wide", options) as rows, shardfeed.local() as feed:
         survey = Survey(feed, options)
         # The first line should not pay for the worker's loading of its compiled code.
