@@ -54,6 +54,24 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+class Deadline:
+    """When to stop trying again. If it is found long past, this process was suspended, and gets that time back once."""
+
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+        self._refund = seconds
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    def passed(self) -> bool:
+        now = time.monotonic()
+        if now > self._end:
+            self._end, self._refund = now + min(now - self._end, self._refund), 0.0
+        return now >= self._end
+
+
 class Connection:
     """Channels to a cluster. Safe for threads; a forked child opens its own.
 
@@ -115,7 +133,7 @@ class Connection:
 
         Each coordinator is tried at least once. `question` must be safe to repeat.
         """
-        deadline = time.monotonic() + timeout
+        deadline = Deadline(timeout)
         pause = 0.02
         while True:
             for _ in self.coordinators:
@@ -126,7 +144,7 @@ class Connection:
                 except UnavailableError as error:
                     self._preferred = (turn + 1) % len(self.coordinators)
                     failure = error
-            if time.monotonic() + pause >= deadline:
+            if deadline.passed():
                 raise UnavailableError(f"the coordinator did not answer within {timeout:g} s: {failure}")
             self._closed.wait(pause)
             pause = min(2 * pause, 0.25)

@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.connection import Connection
+from shardfeed.connection import Connection, Deadline
 from shardfeed.errors import BusyError, LimitError, ShardfeedError, UnavailableError, from_rpc
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.routing import Peer, Table, pick_near, route
@@ -29,6 +29,7 @@ _CALLS_PER_WORKER = 2
 _PATIENCE_SECONDS = 4.0
 _FIRST_PATIENCE_SECONDS = 30.0
 _RETRY_SECONDS = 0.05
+_LAST_TRY_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -118,45 +119,52 @@ class Reader:
         """Parts that cover `rows`. A worker on this host that gives them all pads them too, by the sizes in `steps`."""
         parts: list[Part] = []
         waiting = [rows]
-        deadline = time.monotonic() + self._timeout
+        began = time.monotonic()
+        deadline = Deadline(self._timeout)
         retries = 0
         while waiting:
             rows, answered = waiting.pop(), len(parts)
             try:
                 for table in self._tables:
-                    table.refresh(self._timeout, urgent=retries > 0)
-                calls = self._divide(rows, () if parts or waiting else steps)
+                    table.refresh(deadline.left, urgent=retries > 0)
+                calls = self._divide(rows, () if parts or waiting else steps, began, retries > 0)
             except UnavailableError as error:
+                calls = []
                 failures: list[tuple[Rows, Exception]] = [(rows, error)]
             else:
-                failures = self._run(calls, parts, max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries)
+                patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
+                failures = self._run(calls, parts, patience, max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS)))
             if len(parts) > answered:
-                deadline = time.monotonic() + self._timeout
+                deadline = Deadline(self._timeout)
             for rows, failure in failures:
                 if isinstance(failure, LimitError) and len(rows.places) > 1:
                     waiting += [rows[: len(rows.places) // 2], rows[len(rows.places) // 2 :]]
-                    continue
-                if not isinstance(failure, UnavailableError):
+                elif isinstance(failure, UnavailableError):
+                    waiting.append(rows)
+                else:
                     raise failure
-                if time.monotonic() > deadline:
-                    shard = self._tables[0].describe(int(rows.ids[0][0]))
-                    raise UnavailableError(f"could not read {shard} within timeout={self._timeout:g} s: {failure}")
-                waiting.append(rows)
-            if any(isinstance(failure, UnavailableError) for _, failure in failures):
+            if unavailable := [each for each in failures if isinstance(each[1], UnavailableError)]:
+                if deadline.passed():
+                    rows, failure = unavailable[0]
+                    subject = self._tables[0].describe(int(rows.ids[0][0])) if calls else "a batch"
+                    raise UnavailableError(
+                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; "
+                        "check `shardfeed status`, and start a worker that sees these files"
+                    )
                 if stop.wait(_RETRY_SECONDS if retries else 0):
                     raise ShardfeedError("the read was stopped")
                 retries = min(retries + 1, 16)
         return parts
 
-    def _divide(self, rows: Rows, steps: Sequence[int]) -> list[_Call]:
+    def _divide(self, rows: Rows, steps: Sequence[int], began: float, retrying: bool) -> list[_Call]:
         """Decoded images go by shard even on this host, so that each worker caches only its own share."""
         count = len(rows.places)
         most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self.row_bytes)))
-        near = pick_near(self._tables) if self._pool and not self._decodes and count <= most else None
+        near = pick_near(self._tables) if self._pool and not (self._decodes or retrying) and count <= most else None
         if near:
             return [_Call(near, rows, len(self._tables[0].complete()) > 1, steps)]
         calls = []
-        for peer, taken, has_spare in route(self._tables, rows.ids):
+        for peer, taken, has_spare in route(self._tables, rows.ids, began):
             shared = self._pool and peer.near
             if len(taken) == count and shared and count <= most:
                 return [_Call(peer, rows, has_spare, steps)]
@@ -165,7 +173,9 @@ class Reader:
             calls += [_Call(peer, rows[piece], has_spare) for piece in np.array_split(taken, pieces)]
         return calls
 
-    def _run(self, calls: list[_Call], parts: list[Part], patience: float) -> list[tuple[Rows, Exception]]:
+    def _run(
+        self, calls: list[_Call], parts: list[Part], patience: float, limit: float
+    ) -> list[tuple[Rows, Exception]]:
         """Adds the answers to `parts`, and gives the rows that got none."""
         queues: dict[str, list[_Call]] = {}
         for call in reversed(calls):
@@ -177,7 +187,7 @@ class Reader:
             call = queue.pop()
             method = self._connection.stub(call.peer.address, read_method)
             request = self._request(call)
-            timeout = min(patience, self._timeout) if call.has_spare else self._timeout
+            timeout = min(patience, limit) if call.has_spare else limit
             metadata = self._connection.metadata(call.peer.address)
             call.started = time.monotonic()
             if len(calls) == 1:  # a blocking call needs no other thread, and so no hand-over of the GIL

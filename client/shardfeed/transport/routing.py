@@ -29,6 +29,7 @@ class Peer:
 
     address: str
     shares_memory: bool | None = None  # None until it has been offered a slot
+    failed_at: float = 0.0
     rest_until: float = 0.0
 
     @property
@@ -38,7 +39,8 @@ class Peer:
 
     def rest(self, wasted_seconds: float) -> None:
         """Others are preferred for a while, long enough that trying it again wastes a small share of the time."""
-        self.rest_until = time.monotonic() + min(_FIRST_REST_SECONDS + 10 * wasted_seconds, _LONGEST_REST_SECONDS)
+        self.failed_at = time.monotonic()
+        self.rest_until = self.failed_at + min(_FIRST_REST_SECONDS + 10 * wasted_seconds, _LONGEST_REST_SECONDS)
 
 
 class Peers(dict[str, Peer]):
@@ -153,10 +155,11 @@ def pick_near(tables: Sequence[Table]) -> Peer | None:
     return able[tables[0].turn() % len(able)] if able else None
 
 
-def route(tables: Sequence[Table], ids: Sequence[Ints]) -> list[tuple[Peer, Ints, bool]]:
+def route(tables: Sequence[Table], ids: Sequence[Ints], since: float) -> list[tuple[Peer, Ints, bool]]:
     """Each chosen worker, the rows that it is to read, and whether another could read them all instead.
 
-    A row has one id for each table, and one worker reads them all.
+    A row has one id for each table, and one worker reads them all. Workers that have failed `since` the read began
+    come last and in turn, so that a dead one, which fails fast and rests little, hides none that has recovered.
     """
     lists, kinds = tables[0].readers(ids[0])
     for table, more in zip(tables[1:], ids[1:], strict=True):
@@ -176,7 +179,7 @@ def route(tables: Sequence[Table], ids: Sequence[Ints]) -> list[tuple[Peer, Ints
             row = int(np.argmax(kinds == kind))
             shards = " with ".join(table.describe(int(each[row])) for table, each in zip(tables, ids, strict=True))
             raise UnavailableError(f"no live worker can read {shards}")
-        peer = min(readers, key=lambda reader: max(reader.rest_until, now))
+        peer = min(readers, key=lambda reader: (max(reader.failed_at, since), max(reader.rest_until, now)))
         choices[kind] = chosen.setdefault(peer.address, (len(chosen), peer))[0]
         spare[peer.address] = spare.get(peer.address, True) and any(reader is not peer for reader in readers)
     of_row = choices[kinds]
