@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from shardfeed.errors import BusyError, LimitError
+from shardfeed.errors import BusyError, LimitError, UnavailableError
 
 MAX_CALLS_PER_CLIENT = 64
 
 
 class Admission:
-    """`memory` is what all requests together may hold. One client may hold half of it."""
+    """`memory` is what all requests together may hold. One client, which is one connection, may hold half of it."""
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
@@ -19,12 +21,22 @@ class Admission:
         self._calls: Counter[str] = Counter()
         self._held: Counter[str] = Counter()
 
-    def admit(self, client: str) -> Ticket:
+    @contextmanager
+    def admit(
+        self, client: str, on_end: Callable[[Callable[[], None]], bool], most: int = MAX_CALLS_PER_CLIENT
+    ) -> Iterator[Callable[[int], None]]:
+        """Gives the function that reserves memory. `on_end` takes what to call when the call ends, unless it has."""
         with self._lock:
-            if self._calls[client] >= MAX_CALLS_PER_CLIENT:
-                raise BusyError(f"this client already has {MAX_CALLS_PER_CLIENT} reads running; wait for one to end")
+            if self._calls[client] >= most:
+                raise BusyError(f"this client already has {most} calls running; wait for one to end")
             self._calls[client] += 1
-        return Ticket(self, client)
+        ticket = _Ticket(self, client)
+        try:
+            if not on_end(ticket.release):
+                ticket.release()
+            yield ticket.reserve
+        finally:
+            ticket.release()
 
     def take(self, client: str, size: int, total: int) -> None:
         share = self._memory // 2
@@ -43,20 +55,26 @@ class Admission:
                 del self._calls[client], self._held[client]
 
 
-class Ticket:
+class _Ticket:
     """One request's share. It is given back once the work has ended and the reply has left, in either order."""
 
     def __init__(self, admission: Admission, client: str) -> None:
         self._admission = admission
         self._client = client
         self._size = 0
-        self._first = threading.Lock()
+        self._holders = 2
+        self._lock = threading.Lock()
 
     def reserve(self, size: int) -> None:
-        self._admission.take(self._client, size, self._size + size)
-        self._size += size
+        with self._lock:
+            if not self._holders:  # a stream's threads can outlast it
+                raise UnavailableError("the caller has gone")
+            self._admission.take(self._client, size, self._size + size)
+            self._size += size
 
     def release(self) -> None:
         """Is called twice."""
-        if not self._first.acquire(blocking=False):
-            self._admission.leave(self._client, self._size)
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._admission.leave(self._client, self._size)

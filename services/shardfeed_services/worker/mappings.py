@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
+import errno
 import os
 import resource
 import time
@@ -12,7 +12,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from shardfeed.arrays import Array
-from shardfeed.errors import DataError
+from shardfeed.errors import BusyError, DataError
+from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.index.files import File, file_of, open_regular
 
 _MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
@@ -24,23 +25,22 @@ class Mappings:
     """Safe for threads. When it is full it keeps what it has, since a shuffle would defeat eviction by recency."""
 
     def __init__(self) -> None:
-        self._mapped: dict[File, Array] = {}
+        self._mapped: dict[File, Mapping] = {}
         self._used: set[File] = set()
         self._swept_at = time.monotonic()
         self._room = min(_MAX_MAPPINGS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)  # each holds a descriptor
         self._disk_reads = 0
         self._cold_until = 0.0
 
-    def get(self, file: File) -> Array | None:
+    def get(self, file: File) -> Mapping | None:
         """The file's bytes, or None if there is no room to map it. The caller checks the file around each use."""
         self._used.add(file)
-        memory = self._mapped.get(file)
-        if memory is None and len(self._mapped) < self._room:
+        mapping = self._mapped.get(file)
+        if mapping.spoiled if mapping else len(self._mapped) < self._room:
             with _opened(file) as descriptor:
-                memory = np.frombuffer(mmap.mmap(descriptor, file.size, prot=mmap.PROT_READ), np.uint8)
-            self._mapped[file] = memory
+                mapping = self._mapped[file] = Mapping(descriptor, file.size)
             self._cold_until = time.monotonic() + _COLD_SECONDS / 10
-        return memory
+        return mapping
 
     @property
     def cold(self) -> bool:
@@ -59,7 +59,7 @@ class Mappings:
         """Lets go of files that have lain unused, so that one which was deleted gives its room back."""
         if time.monotonic() - self._swept_at > _IDLE_SECONDS:
             used, self._used, self._swept_at = self._used, set(), time.monotonic()
-            self._mapped = {file: memory for file, memory in self._mapped.copy().items() if file in used}
+            self._mapped = {file: mapping for file, mapping in self._mapped.copy().items() if file in used}
 
     def clear(self) -> None:
         self._mapped = {}
@@ -109,5 +109,7 @@ def _compare(file: File, status: os.stat_result) -> None:
         raise DataError(f"{file.path} {change} since it was registered; register it again to read it as it is now")
 
 
-def _unreadable(file: File, error: OSError) -> DataError:
+def _unreadable(file: File, error: OSError) -> Exception:
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the sample's, so it is never masked
+        return BusyError(f"this worker cannot open {file.path} just now: {error.strerror}")
     return DataError(f"{file.path} cannot be read: {error.strerror}; restore it, or register the dataset again")

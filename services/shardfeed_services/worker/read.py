@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.errors import LimitError, UnavailableError
+from shardfeed.errors import DataError, LimitError, UnavailableError
 from shardfeed.transport.framing import data_header
 from shardfeed.transport.reader import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.v1 import worker_pb2
@@ -27,7 +27,9 @@ from shardfeed_services.worker.rows import Layout, Rows
 from shardfeed_services.worker.slots import ClientSlots
 from shardfeed_services.worker.stored import Access, Stored
 
-MAX_REQUEST_CELLS = 1 << 23  # rows x columns; each takes some tens of bytes while it is read
+MAX_REQUEST_CELLS = 1 << 23  # rows x columns
+MAX_SPEC_BYTES = 4 << 20
+_CELL_BYTES = 96  # of locations, shapes and addresses, while it is read
 _ALIGNMENT = 64
 # Decoded rows are made this much at a time, so that memory is reserved as it is used.
 _SLICE_BYTES = 64 << 20
@@ -60,9 +62,13 @@ class Reads:
 
     def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> bytes:
         """A serialized ReadReply. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+        spec = request.spec.SerializeToString(deterministic=True)
+        if len(spec) > MAX_SPEC_BYTES:
+            raise LimitError(f"the columns and transforms take {len(spec):,} bytes; the limit is {MAX_SPEC_BYTES:,}")
         indexes = [self._catalog.index(dataset) for dataset in request.spec.datasets]
-        recipe = self._recipe(request.spec.SerializeToString(deterministic=True))
+        recipe = self._recipe(spec)
         ids, seeds, windows, bounds = _unpack(request, len(recipe.columns))
+        reserve(len(ids[0]) * len(recipe.columns) * _CELL_BYTES)
         started = time.perf_counter()
         access = Access(self.mappings, reserve)
         rows: dict[int, Rows] = {}
@@ -94,6 +100,7 @@ class Reads:
             for group in recipe.groups:
                 rows |= self._process(recipe, group, [stored.pop(n) for n in group.columns], ids, seeds, access, wanted)
             reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
+            self._confirm_decoded(access, request.spec.datasets)
         slot = self.slots.open(request.slot) if request.HasField("slot") else None
         reply.slot_open = slot is not None
         if access.bad:
@@ -118,6 +125,15 @@ class Reads:
     def _compile(self, serialized: bytes) -> Recipe:
         spec = ReadSpec.FromString(serialized)
         return Recipe(spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor)
+
+    def _confirm_decoded(self, access: Access, datasets: Sequence[str]) -> None:
+        """Images that were decoded from a file as it changed must not stay in the cache."""
+        try:
+            access.confirm()
+        except DataError:
+            for dataset in datasets:
+                self._processor.forget(dataset)
+            raise
 
     def _process(
         self,
@@ -207,15 +223,14 @@ def _unpack(request: ReadRequest, columns: int) -> tuple[list[Ints], Seeds, Ints
         )
     seeds = np.frombuffer(request.seeds, np.uint64)
     windows = np.frombuffer(request.windows, np.int64).reshape(-1, 2) if request.windows else None
-    bounds = np.cumsum([0, *request.steps]) if request.steps else None
     counts = {
         *map(len, ids),
         len(seeds) or count,
         count if windows is None else len(windows),
-        sum(request.steps) or count,
+        sum(request.steps) or count if len(request.steps) <= count else -1,
     }
     if not count or len(counts) > 1 or len(ids) != len(request.spec.datasets) or 0 in request.steps:
         raise ValueError("the request's ids, seeds, windows and steps must each cover the same rows, at least one")
     if windows is not None and windows.min() < 0:
         raise ValueError("the request has a window with a negative start or length")
-    return ids, seeds, windows, bounds
+    return ids, seeds, windows, np.cumsum([0, *request.steps]) if request.steps else None

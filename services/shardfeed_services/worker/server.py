@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from shardfeed.cluster import Cluster
 from shardfeed.v1 import worker_pb2
@@ -20,24 +21,27 @@ from shardfeed_services.resources import memory_limit
 from shardfeed_services.serving import Listener, grpc_server, http_server
 from shardfeed_services.settings import WorkerSettings
 from shardfeed_services.worker.admission import Admission
+from shardfeed_services.worker.bus_errors import survive_bus_errors
 from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.heartbeat import Heartbeat
 from shardfeed_services.worker.probes import probes
 from shardfeed_services.worker.processing.processor import Processor
 from shardfeed_services.worker.read import Reads
 from shardfeed_services.worker.roots import Roots
-from shardfeed_services.worker.stream import Streams
+from shardfeed_services.worker.stream import MAX_STREAMS, Streams
 
 MAX_REQUEST_BYTES = 64 << 20
 _CALL_THREADS = 256  # they mostly wait: the work itself is limited to the CPUs
 _DRAIN_SECONDS = 10.0
 _MAX_REPLY_MEMORY = 8 << 30
+_REQUEST_COPIES = 3  # as received, as parsed, and as arrays
 
 
 def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: threading.Event) -> None:
     """Serves until `stop` is set, then drains. `ready` is given the address of its gRPC port."""
     with suppress(ValueError):  # macOS has a hard limit that cannot be reached
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    survive_bus_errors()
     with ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(security.connect(settings.security, settings.coordinators))))
         processor = stack.enter_context(Processor(settings.threads, settings.cache_bytes, settings.plugins))
@@ -89,21 +93,24 @@ class _Service:
 
     def add_to(self, server: grpc.Server) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Read": grpc.unary_unary_rpc_method_handler(self._read, worker_pb2.ReadRequest.FromString),
+            # On the wire every call is a stream. Taken as one, a call is admitted before its request is received.
+            "Read": grpc.stream_unary_rpc_method_handler(self._read),
             "StreamBatches": grpc.unary_stream_rpc_method_handler(
                 self._stream, worker_pb2.BatchesRequest.FromString, worker_pb2.Batch.SerializeToString
             ),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("shardfeed.v1.Worker", handlers)])
 
-    def _read(self, request: worker_pb2.ReadRequest, context: grpc.ServicerContext) -> bytes:
-        ticket = self._admission.admit(context.peer())
-        try:
-            if not context.add_callback(ticket.release):
-                ticket.release()
-            return self._reads.read(request, ticket.reserve, context.is_active)
-        finally:
-            ticket.release()
+    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        with self._admission.admit(context.peer(), context.add_callback) as reserve:
+            message = next(messages, b"")
+            reserve(_REQUEST_COPIES * len(message))
+            try:
+                request = worker_pb2.ReadRequest.FromString(message)
+            except DecodeError:
+                raise ValueError("the request is not a ReadRequest message") from None
+            return self._reads.read(request, reserve, context.is_active)
 
     def _stream(self, request: worker_pb2.BatchesRequest, context: grpc.ServicerContext) -> Iterator[worker_pb2.Batch]:
-        return self._streams.batches(request, context.add_callback)
+        with self._admission.admit(context.peer(), context.add_callback, MAX_STREAMS // 2) as reserve:
+            yield from self._streams.batches(request, reserve, context.add_callback)

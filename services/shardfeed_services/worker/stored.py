@@ -12,6 +12,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker import mappings
+from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.gather import address_of, announce
 from shardfeed_services.worker.index.files import File
 from shardfeed_services.worker.index.reader import Index
@@ -30,16 +31,29 @@ class Access:
         self.bad: dict[int, str] = {}
         self.disk_seconds = 0.0
         self._files: set[File] = set()
+        self._mappings: list[tuple[File, Mapping]] = []
 
     def rely_on(self, file: File) -> None:
-        """Checks a file now, since touching a mapping past its file's end kills the process, and again in `confirm`."""
+        """Checks a file now, and again in `confirm`."""
         if file not in self._files:
             mappings.check(file)
             self._files.add(file)
 
+    def map(self, file: File) -> Array | None:
+        """The bytes of a file, which is relied on, or None if there is no room to map it."""
+        self.rely_on(file)
+        if (mapping := self.mapped.get(file)) is None:
+            return None
+        self._mappings.append((file, mapping))
+        return mapping.memory
+
     def confirm(self) -> None:
+        """Raises unless all that has been read is what was registered."""
         for file in self._files:
             mappings.check(file)
+        for file, mapping in self._mappings:
+            if mapping.spoiled:
+                raise DataError(f"{file.path} could not be read in full; check the disk or the mount that holds it")
 
 
 class Stored:
@@ -93,8 +107,7 @@ class Stored:
             if file.size - size < _HEADER_BYTES and index.file_count > len(index.dataset.fields) + 1:
                 self._open_single(number, file)
                 continue
-            access.rely_on(file)
-            if (memory := access.mapped.get(file)) is None:
+            if (memory := access.map(file)) is None:
                 self._unmapped[number] = file
             else:
                 self._memory[number] = memory

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterator
@@ -12,18 +13,22 @@ from shardfeed.arrays import Array
 from shardfeed.assemble import Assembler
 from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
-from shardfeed.errors import BusyError
+from shardfeed.errors import BusyError, LimitError
 from shardfeed.fetch import Fetcher
 from shardfeed.job import fetch_job
 from shardfeed.order.settings import Order
 from shardfeed.packing import packed_fields
 from shardfeed.prefetch import Prefetcher
 from shardfeed.run import plan_of
+from shardfeed.transport.reader import MAX_REPLY_BYTES
+from shardfeed.transport.slots import SlotPool
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor
 from shardfeed.views.base import View
 
 MAX_STREAMS = 64
+_COPIES = 4  # of a batch: as arrays, as bytes, in its message and serialized
+_PLANNED_BYTES = 16  # at the least, for each row or packed token
 
 
 class Streams:
@@ -32,9 +37,9 @@ class Streams:
         self._places = threading.BoundedSemaphore(MAX_STREAMS)
 
     def batches(
-        self, request: BatchesRequest, on_end: Callable[[Callable[[], None]], object]
+        self, request: BatchesRequest, reserve: Callable[[int], None], on_end: Callable[[Callable[[], None]], object]
     ) -> Iterator[worker_pb2.Batch]:
-        """`on_end` takes what to call when the caller has gone."""
+        """`reserve` is told of memory before it is used. `on_end` takes what to call when the caller has gone."""
         if not self._places.acquire(blocking=False):
             raise BusyError(f"this worker already serves {MAX_STREAMS} streams of batches; ask another")
         if not on_end(self._places.release):
@@ -43,9 +48,13 @@ class Streams:
         view, order, seed = fetch_job(self._cluster, request.job, request.epoch)
         if request.rank >= order.world_size:
             raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
-        plan = plan_of(self._cluster, view, order)
+        cluster = copy.copy(self._cluster)
+        cluster.slots = pool = _MeteredPool(reserve)
+        on_end(pool.close)
+        pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
+        plan = plan_of(cluster, view, order)
         steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
-        fetcher = Fetcher(self._cluster, view, _complete(request.spec, view, order), rank=request.rank)
+        fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), rank=request.rank)
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
         prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
         if not on_end(prefetcher.stop):
@@ -54,6 +63,31 @@ class Streams:
             yield from map(_message, chunk.batches)
             if chunk.error:
                 raise chunk.error
+
+
+class _MeteredPool(SlotPool):
+    """One stream's memory. The most that it has held at once is reserved, until the stream ends."""
+
+    def __init__(self, reserve: Callable[[int], None]) -> None:
+        super().__init__()
+        self._reserve = reserve
+        self._reserved = 0
+        self._lock = threading.RLock()
+
+    def expect(self, size: int) -> None:
+        """Makes room for a batch of this size."""
+        if size > MAX_REPLY_BYTES:
+            raise LimitError(f"a batch would take {size:,} bytes, and the limit in a stream is {MAX_REPLY_BYTES:,}")
+        with self._lock:
+            needed = sum(slot.size for slot in self._leased.copy()) + _COPIES * size
+            if needed > self._reserved:
+                self._reserve(needed - self._reserved)
+                self._reserved = needed
+
+    def lease(self, size: int) -> Array:
+        with self._lock:
+            self.expect(size)
+            return super().lease(size)
 
 
 def _complete(spec: BatchSpec, view: View, order: Order) -> BatchSpec:
