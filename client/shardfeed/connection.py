@@ -14,6 +14,7 @@ import grpc
 
 from shardfeed.errors import AuthError, ShardfeedError, UnavailableError, from_rpc
 from shardfeed.home import token_file
+from shardfeed.transport import forking
 
 T = TypeVar("T")
 Metadata: TypeAlias = tuple[tuple[str, str], ...]
@@ -119,7 +120,8 @@ class Connection:
     def at(self, address: str, service: Callable[[grpc.Channel], Any]) -> Iterator[Any]:
         """A stub of `service` at `address`. It sends the token, and its failures leave the block as our errors."""
         try:
-            yield _Authorized(self.stub(address, service), self.metadata(address))
+            with forking.calls:
+                yield _Authorized(self.stub(address, service), self.metadata(address))
         except grpc.RpcError as error:
             raise from_rpc(error, address) from None
 
@@ -145,7 +147,8 @@ class Connection:
                     self._preferred = (turn + 1) % len(self.coordinators)
                     failure = error
             if deadline.passed():
-                raise UnavailableError(f"the coordinator did not answer within {timeout:g} s: {failure}")
+                within = f" within {timeout:g} s" if timeout else ""
+                raise UnavailableError(f"the coordinator did not answer{within}: {failure}")
             self._closed.wait(pause)
             pause = min(2 * pause, 0.25)
 

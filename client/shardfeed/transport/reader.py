@@ -14,6 +14,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.connection import Connection, Deadline
 from shardfeed.errors import BusyError, LimitError, ShardfeedError, UnavailableError, from_rpc
+from shardfeed.transport import forking
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.routing import Peer, Table, pick_near, route
 from shardfeed.transport.slots import SlotPool, slot_of
@@ -133,7 +134,9 @@ class Reader:
                 failures: list[tuple[Rows, Exception]] = [(rows, error)]
             else:
                 patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
-                failures = self._run(calls, parts, patience, max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS)))
+                limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
+                with forking.calls:
+                    failures = self._run(calls, parts, patience, limit)
             if len(parts) > answered:
                 deadline = Deadline(self._timeout)
             for rows, failure in failures:
