@@ -1,0 +1,146 @@
+"""Sets the cluster up, records an undisturbed run, and then does harm round after round."""
+
+import json
+import random
+import re
+import statistics
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from tests.chaos import faults
+from tests.chaos.network import Network
+from tests.chaos.rank import EPOCHS, KINDS, RANKS, open_loader
+from tests.support.cluster import Process, ProcessCluster, wait_until
+from tests.support.corpus import Corpus, digest
+
+WORKERS = 3
+# Some faults end before a lease or a ping runs out, and some after.
+HOLD_SECONDS = (0.2, 9.0)
+RECOVERY_SECONDS = 120
+# What counts as flat: from the second quarter of the run to the last, the median grows by no more than this.
+SLACK = {"MiB": 24, "descriptors": 24, "threads": 24}
+_ROUNDS_TO_JUDGE = 16
+
+
+def run(folder: Path, seconds: float, seed: int) -> int:
+    """The exit status."""
+    (folder / "data").mkdir()
+    with ExitStack() as stack:
+        network = Network(stack)
+        cluster = stack.enter_context(ProcessCluster(folder / "cluster", [folder / "data"]))
+        hosts = {name: network.add_host(name) for name in _names("worker", WORKERS) + _names("rank", RANKS)}
+        cluster.add_redis()
+        for _ in range(2):
+            cluster.add_coordinator(host=network.hub.ip, wait=False)
+        for name in _names("worker", WORKERS):
+            cluster.add_worker(host=hosts[name].ip, prefix=hosts[name].prefix, wait=False)
+        cluster.wait_for_workers()
+        (expected := folder / "expected.json").write_text(json.dumps(_undisturbed(cluster, folder / "data", seed)))
+
+        def trainer(name, rank, job, prefix=()):
+            command = [*prefix, sys.executable, "-m", "tests.chaos.rank", rank, expected, job]
+            environment = cluster.client_environment(PYTHONPATH=Path(__file__).parents[2])
+            process = Process(name, command, environment, folder / "ranks", "")
+            stack.callback(process.kill)
+            return process
+
+        ranks = [trainer(name, rank, "main", hosts[name].prefix) for rank, name in enumerate(_names("rank", RANKS))]
+        bystander = trainer("bystander", 0, "other")
+        lasting = [cluster.workers[0], cluster.coordinators[0], *ranks]
+        done, samples, choices = Counter(), defaultdict(list), random.Random(seed)
+        _await_progress([*ranks, bystander])
+        began, slowest = time.monotonic(), 0.0
+        while time.monotonic() - began < seconds:
+            chosen = faults.choose(choices, cluster, ranks, bystander, hosts, network.hub)
+            hold = choices.uniform(*HOLD_SECONDS)
+            story = "; ".join(f"{name} ({target})" if target else name for name, target, _ in chosen)
+            print(f"{time.monotonic() - began:5.0f} s  for {hold:.1f} s: {story}")
+            with ExitStack() as harm:
+                for name, _, block in chosen:
+                    harm.enter_context(block)
+                    done[name] += 1
+                time.sleep(hold)
+            mended = time.monotonic()
+            _await_progress(ranks)
+            slowest = max(slowest, time.monotonic() - mended)
+            for process in [*cluster.workers, *cluster.coordinators, bystander]:
+                assert process.alive, f"{process.name} ended by itself:\n{process.output()[-4000:]}"
+            cluster.wait_for_workers()
+            for process in lasting:
+                for measure, value in _usage(process).items():
+                    samples[process.name, measure].append(value)
+        _await_progress(ranks, 700)  # more than can have been fetched ahead
+        print(f"Once a round was mended, every rank had gone on within {slowest:.1f} s.")
+        return _report(done, ranks, samples)
+
+
+def _names(kind, count):
+    return [f"{kind}-{number}" for number in range(count)]
+
+
+def _undisturbed(cluster, folder, seed):
+    """Digests by kind, rank, epoch and step, once each epoch is seen to hold each sample once."""
+    corpus, digests = Corpus(folder, np.random.default_rng(seed)), {}
+    with cluster.connect() as feed:
+        datasets = {
+            "tokens": feed.register(corpus.sequences(12_000, longest=400)[0], "tokens", dtype="int32"),
+            "images": feed.register(corpus.datums(12_000, (3, 32, 32))[0], "images"),
+            "pictures": feed.register(corpus.pictures(2400)[0], "pictures"),
+        }
+        for kind, (name, _) in KINDS.items():
+            digests[kind], seen = [[] for _ in range(RANKS)], [[] for _ in range(EPOCHS)]
+            for rank in range(RANKS):
+                with open_loader(datasets[name], kind, rank, "undisturbed") as loader:
+                    for epoch in range(EPOCHS):
+                        batches = list(loader)
+                        digests[kind][rank].append([digest(batch) for batch in batches])
+                        seen[epoch] += [batch.ids[batch.valid] for batch in batches]
+            for ids in seen:
+                np.testing.assert_array_equal(np.sort(np.concatenate(ids)), np.arange(len(datasets[name])))
+    return digests
+
+
+def _progress(rank):
+    """The batches that it has checked, and its failovers."""
+    assert rank.alive, f"{rank.name} ended:\n{rank.output()[-4000:]}"
+    lines = re.findall(r"progress (\d+) (\d+)\n", rank.output()[-8000:])
+    return tuple(map(int, lines[-1])) if lines else (0, 0)
+
+
+def _await_progress(ranks, steps=100):
+    goals = [_progress(rank)[0] + steps * len(KINDS) for rank in ranks]
+    wait_until(
+        lambda: min(_progress(rank)[0] - goal for rank, goal in zip(ranks, goals, strict=True)) > 0,
+        "every rank to go on",
+        RECOVERY_SECONDS,
+    )
+
+
+def _usage(process):
+    """Its own memory, with neither mapped files nor shared slots; each slot shows among the descriptors."""
+    found = psutil.Process(process.pid)
+    memory = found.memory_info()
+    return {"MiB": (memory.rss - memory.shared) >> 20, "descriptors": found.num_fds(), "threads": found.num_threads()}
+
+
+def _report(done, ranks, samples):
+    print(f"\n{done.total()} faults:", ", ".join(f"{name} x{count}" for name, count in sorted(done.items())))
+    for rank in ranks:
+        print("{}: {:,} batches as in the undisturbed run, {:,} failovers".format(rank.name, *_progress(rank)))
+    grown = []
+    for (name, measure), values in samples.items():
+        if len(values) < _ROUNDS_TO_JUDGE:
+            print("Too few rounds to say whether memory and descriptors are flat.")
+            break
+        quarter = len(values) // 4
+        early, late = statistics.median(values[quarter : 2 * quarter]), statistics.median(values[-quarter:])
+        print(f"{name}: {early:.0f} {measure} early, {late:.0f} late, {max(values)} at most")
+        grown += [f"{name}'s {measure}"] * (late - early > SLACK[measure])
+    print(f"FAILED, since these grew: {', '.join(grown)}" if grown else "PASSED")
+    return int(bool(grown))
