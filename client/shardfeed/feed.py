@@ -18,6 +18,7 @@ from shardfeed.cluster import Cluster
 from shardfeed.connection import Connection
 from shardfeed.dataset import Dataset
 from shardfeed.errors import UnavailableError
+from shardfeed.notes import notes_on
 from shardfeed.v1 import coordinator_pb2, dataset_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.views.whole import Whole
@@ -96,7 +97,7 @@ class Feed:
             raise UnavailableError("the coordinator ended the registration with no result")
 
         dataset = self.cluster.connection.ask(CoordinatorStub, follow)
-        notes = list(dict.fromkeys(note for source in dataset.sources for note in source.notes))
+        notes = notes_on(dataset)
         for note in notes[:5] + [f"and {len(notes) - 5} more notes"] * (len(notes) > 5):
             log.warning("%s: %s", dataset.name, note)
         return Dataset(self.cluster, Whole(dataset), dataset.name)

@@ -58,7 +58,7 @@ def test_wrong_options(options, message):
 @pytest.mark.parametrize(
     ("module", "options", "command"),
     [
-        ("cupy", {"device": "cuda"}, r"pip install 'shardfeed\[cuda12\]'"),
+        ("cupy", {"device": "cuda"}, "pip install cupy-cuda12x"),
         ("torch", {"framework": "torch"}, "pip install torch"),
         ("jax", {"framework": "jax"}, "pip install jax"),
     ],

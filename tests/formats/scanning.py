@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.notes import notes_on
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.schema import dataset_fingerprint, merge_fields
 from shardfeed_services.worker.index.reader import Index
@@ -60,7 +61,7 @@ def scan(
             fields={field.name: field for field in dataset.fields},
             keys=index.keys(np.arange(dataset.count)),
             values={field.name: read_field(index, field.name) for field in dataset.fields},
-            notes=[note for source in dataset.sources for note in source.notes],
+            notes=notes_on(dataset),
             fingerprint=dataset.fingerprint,
         )
 

@@ -145,4 +145,4 @@ def test_without_pyarrow_the_error_gives_the_install_command(tmp_path, pytestcon
     code = "import sys; sys.modules['pyarrow'] = None; from tests.formats.scanning import scan; scan(sys.argv[1])"
     command = [sys.executable, "-c", code, write(tmp_path / "a.arrow", pa.table({"n": [1]}))]
     result = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=120)
-    assert "pip install 'shardfeed[arrow]'" in result.stderr.splitlines()[-1]
+    assert "pip install pyarrow" in result.stderr.splitlines()[-1]

@@ -113,11 +113,13 @@ def test_an_absent_label_is_zero_only_if_the_writer_never_writes_zero(scan_value
 
 def test_a_damaged_datum_is_a_bad_sample_and_never_zeros(scan_values):
     sound = datum(pixels(1, 2, 2), 1)
-    scanned = scan_values([sound[:-4], sound, field(1, 2) + sound[2:], datum(picture(), 1), sound, sound])
+    scanned = scan_values(
+        [sound[:-4], sound, field(1, 2) + sound[2:], datum(np.ones((1, 1, 1), "f4"), 1), sound, sound]
+    )
     assert [value.cause for value in scanned["image"] if isinstance(value, Bad)] == [
         "its value is not a Datum",
         "its Datum is 2 x 2 x 2, but has 4 bytes of data",
-        "its Datum holds an image file, where the others hold raw pixels",
+        "its Datum holds floats, where the others hold raw pixels",
     ]
     assert isinstance(scanned["label"][0], Bad)
 
@@ -158,6 +160,8 @@ def test_caffe2_bytes_are_interleaved_pixels(scan_values, shape, expected):
 def test_one_damaged_caffe2_record_leaves_the_others_as_they_were(scan_values):
     values = [tensor(3, 5, pixels(1, 6, 7, seed=n).tobytes(), 1, 6, 7) + int32s(n - 1) for n in range(3)]
     sound, damaged = scan_values(values), scan_values([*values, values[0][:-1]])
+    for each in sound.fields.values():
+        each.bad_count = 1
     assert damaged.fields == sound.fields
     for name in ("image", "label"):
         assert lists(damaged[name])[:3] == lists(sound[name])

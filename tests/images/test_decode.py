@@ -134,9 +134,13 @@ def test_a_truncated_jpeg_is_a_bad_sample(mode, progressive, ending, index):
     assert "truncated" in cause(data[: len(data) * 3 // 4] + ending, index=index)
 
 
-def test_stray_bytes_between_jpeg_markers_do_no_harm():
-    data = encode(PHOTO, "JPEG")
-    assert_array_equal(one([], data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)), pillow_rgb(data))
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("oddity", [(b"\xff\xdb", b"\0\0\xff\xdb"), (b"JFIF\0\1", b"JFIF\0\7")])
+def test_a_harmless_oddity_in_a_jpeg_does_no_harm_and_hides_no_cut(oddity, progressive):
+    data = encode(PHOTO, "JPEG", progressive=progressive)
+    odd = data.replace(*oddity, 1)
+    assert_array_equal(one([], odd), pillow_rgb(data))
+    assert "truncated or damaged" in cause(odd[:-40] + b"\xff\xd9")
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>Not found</html>", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n"])

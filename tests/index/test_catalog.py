@@ -59,7 +59,7 @@ def register(catalog, path, format="", id="d"):
 
 
 def stored_bytes(home):
-    return sum(path.stat().st_size for path in home.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in home.rglob("*") if path.is_file() and path.parent.name != "claims")
 
 
 def test_an_index_survives_a_restart_and_a_damaged_one_is_rebuilt(worker, data, tmp_path):

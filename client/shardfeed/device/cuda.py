@@ -36,7 +36,7 @@ from shardfeed.ranks import local_rank
 AHEAD_BATCHES = 16
 AHEAD_BYTES = 256 << 20
 
-_INSTALL = "pip install 'shardfeed[cuda12]' (or 'shardfeed[cuda13]' for CUDA 13)"
+_INSTALL = "pip install cupy-cuda12x (or cupy-cuda13x for CUDA 13)"
 
 # A field's values, or the sizes of its rows.
 _Part = tuple[str, bool]

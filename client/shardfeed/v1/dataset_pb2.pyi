@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes")
+    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ARRAY: _ClassVar[Field.Kind]
@@ -27,6 +27,8 @@ class Field(_message.Message):
     BGR_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BAD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: Field.Kind
     dtype: str
@@ -35,7 +37,9 @@ class Field(_message.Message):
     bgr: bool
     classes: _containers.RepeatedScalarFieldContainer[str]
     total_bytes: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ...) -> None: ...
+    bad_count: int
+    encoding: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("paths", "format", "options")
@@ -48,7 +52,7 @@ class Origin(_message.Message):
     def __init__(self, paths: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., options: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes")
+    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes", "unpacked_bytes")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +60,7 @@ class Source(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    UNPACKED_BYTES_FIELD_NUMBER: _ClassVar[int]
     path: str
     format: str
     stamp: str
@@ -63,7 +68,8 @@ class Source(_message.Message):
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     fingerprint: str
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    unpacked_bytes: int
+    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., unpacked_bytes: _Optional[int] = ...) -> None: ...
 
 class Shard(_message.Message):
     __slots__ = ("start", "end")

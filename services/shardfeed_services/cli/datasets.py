@@ -8,6 +8,7 @@ from typing import Any
 
 from shardfeed.dataset import Dataset
 from shardfeed.feed import Feed, connect
+from shardfeed.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.cli import options
 
@@ -53,7 +54,7 @@ def describe(data: Dataset) -> dict[str, Any]:
         "sources": len(sources),
         "count": len(data),
         "fields": fields,
-        "notes": list(dict.fromkeys(note for source in sources for note in source.notes)),
+        "notes": notes_on(data.view.branches[0].datasets[0]),
     }
 
 

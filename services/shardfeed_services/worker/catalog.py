@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -27,6 +28,7 @@ from shardfeed_services.worker.sources import find_sources
 
 _NEWS_SECONDS = 0.2
 _COPY_SECONDS = 3600.0
+_SWEEP_SECONDS = 3600.0
 # A peer that had nothing for this many sources in a row has other files, and is asked no more.
 _MAX_MISSES = 16
 
@@ -41,6 +43,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         self._connection = connection
         self._store = Store(home, roots)
         self._prepared: dict[str, tuple[Index, pb.Holding]] = {}
+        self._sweep_at = time.monotonic()
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:
         found = find_sources(request, self._roots)
@@ -106,6 +109,9 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 tokens[position] = index.token
         holding.sources.extend(tokens)
         self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding)
+        if time.monotonic() >= self._sweep_at:  # only new indexes take more room, so this is often enough
+            self._sweep_at = time.monotonic() + _SWEEP_SECONDS
+            threading.Thread(target=self._sweep, name="sweep", daemon=True).start()
         return holding
 
     def index(self, dataset_id: str) -> Index:
@@ -127,6 +133,12 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         """Forgets a dataset, and removes the indexes that no other one uses."""
         self._prepared.pop(dataset_id, None)
         self._store.delete(dataset_id)
+
+    def _sweep(self) -> None:
+        try:
+            self._store.sweep()
+        except OSError as error:
+            log.warning("Unused indexes cannot be removed: %s", error)
 
     def _has(self, source: Source) -> bool:
         with suppress(AccessError, OSError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from shardfeed.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed_services.coordinator.rest.models import DatasetInfo, FieldInfo, ShardInfo, WorkerInfo
 from shardfeed_services.coordinator.routing import source_spans
@@ -43,7 +44,7 @@ def describe_dataset(state: State, dataset_id: str, classes: int | None = _SOME)
         shards=len(dataset.shards),
         unreadable_shards=table.unreadable,
         conflicts=list(table.conflicts[:_SOME]),
-        notes=list(dict.fromkeys(note for source in dataset.sources for note in source.notes))[:_SOME],
+        notes=notes_on(dataset)[:_SOME],
     )
 
 

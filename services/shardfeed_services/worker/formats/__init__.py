@@ -1,4 +1,7 @@
-"""Finds the formats: each module or subpackage here lists its own in `FORMATS`, other packages by entry point."""
+"""Finds the formats: each module or subpackage here lists its own in `FORMATS`, as may a plugin module.
+
+Other packages name theirs by entry point.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import importlib
 import importlib.metadata
 import logging
 import pkgutil
+from types import ModuleType
 from typing import Any
 
 from shardfeed_services.worker.formats.base import Format
@@ -15,11 +19,19 @@ ENTRY_POINTS = "shardfeed.formats"
 
 log = logging.getLogger(__name__)
 
+_from_plugins: list[Format[Any]] = []
+
+
+def add_formats_of(plugin: ModuleType) -> None:
+    """Adds the `FORMATS` of a plugin module, if it has any."""
+    _from_plugins.extend(each for each in getattr(plugin, "FORMATS", ()) if isinstance(each, Format))
+    all_formats.cache_clear()
+
 
 @functools.cache
 def all_formats() -> dict[str, Format[Any]]:
     """Every format by name, in the order in which they are asked to recognise a path."""
-    found: list[Format[Any]] = []
+    found = list(_from_plugins)
     for module in pkgutil.iter_modules(__path__):
         found += getattr(importlib.import_module(f"{__name__}.{module.name}"), "FORMATS", ())
     for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -56,7 +57,7 @@ class Numpy(Format[NumpyOptions]):
             if out.probe(path).is_dir:
                 stems = [name.removesuffix(".npy") for name in out.listdir(path) if name.endswith(".npy")]
                 stems = _chosen(sorted(stems, key=natural_key), options, path)
-                numbered = options.arrays is None and all(any(map(str.isdigit, stem)) for stem in stems)
+                numbered = options.arrays is None and _are_numbered(stems)
                 if options.each == "sample" or (numbered and options.each is None):
                     _add_files(path, stems, out)
                     if options.each is None:
@@ -71,6 +72,12 @@ class Numpy(Format[NumpyOptions]):
                 else:
                     arrays = {"": (file, npy.read_header(file))}
             _add_rows(arrays, path, out)
+
+
+def _are_numbered(stems: list[str]) -> bool:
+    """The number that all names share, as in cifar10_images and cifar10_labels, counts nothing."""
+    numbers = {tuple(re.findall(r"\d+", stem)) for stem in stems}
+    return () not in numbers and (len(numbers) > 1 or len(stems) == 1)
 
 
 def _chosen(names: list[str], options: NumpyOptions, path: str | Path) -> list[str]:

@@ -9,12 +9,13 @@ from typing import BinaryIO
 from shardfeed.errors import DataError
 
 BLOCK = 512
+LINK = -1
 
 _END = bytes(BLOCK)
 _MAX_EXTENSION_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
-_FILES, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"xXgLK", b"123456"
+_FILES, _LINKS, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"12", b"xXgLK", b"123456"
 _PAX, _LONG_NAME, _SPARSE = b"xX", ord("L"), ord("S")
 
 
@@ -29,7 +30,10 @@ def is_header(block: bytes) -> bool:
 
 
 def members(stream: BinaryIO, length: int, name: str) -> Iterator[tuple[bytes, int, int]]:
-    """The path, offset and size of each regular file. The caller may move `stream` between them."""
+    """The path, offset and size of each regular file, and of each link with the size `LINK`.
+
+    The caller may move `stream` between them.
+    """
     at = 0
     overrides: dict[bytes, bytes] = {}
     while True:
@@ -57,8 +61,8 @@ def members(stream: BinaryIO, length: int, name: str) -> Iterator[tuple[bytes, i
         if kind not in _EXTENSIONS:
             if kind == _SPARSE or (overrides and any(b"sparse" in key for key in overrides)):
                 raise DataError(f"{name} has a sparse member at byte {at}; write the tar again without --sparse")
-            if kind in _FILES:
-                yield overrides.get(b"path") or _path(header), start, size
+            if kind in _FILES or kind in _LINKS:
+                yield overrides.get(b"path") or _path(header), start, size if kind in _FILES else LINK
             overrides.clear()
         at = start if kind in _WITHOUT_DATA else start + -(-size // BLOCK) * BLOCK
     # An unfinished download has zeros where members belong.

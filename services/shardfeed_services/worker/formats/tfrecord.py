@@ -185,9 +185,8 @@ def _declare(
     if sequence or not survey.single:
         message = "FeatureList" if sequence else "Feature"
         out.note(f"{name!r} holds several strings a record, so it is served as the bytes of its tf.train.{message}")
-    elif survey.images > 0:
-        return out.field(pb.Field(name=name, kind=pb.Field.IMAGE))
-    return out.field(pb.Field(name=name, kind=pb.Field.BYTES))
+        return out.field(pb.Field(name=name, kind=pb.Field.BYTES, encoding=f"tf.train.{message}"))
+    return out.field(pb.Field(name=name, kind=pb.Field.IMAGE if survey.images > 0 else pb.Field.BYTES))
 
 
 def _add_feature(

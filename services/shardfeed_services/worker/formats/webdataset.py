@@ -36,6 +36,7 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("mp", "msg", "msgpack"), unpack_msgpack),
     **dict.fromkeys(("pkl", "pickle", "pyd"), unpickle),
 }
+_PAPERS = (b"README", b"LICENSE")
 _METADATA = re.compile(rb"__[^/]*__($|/)")
 _INTEGER = re.compile(rb"\s*[+-]?[0-9]{1,18}\s*")
 
@@ -75,9 +76,22 @@ class WebDataset(Format[WebDatasetOptions]):
 
 
 def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
-    with open(file.stream.fileno(), "rb", _BUFFER_BYTES, closefd=False) as stream, Records(out) as records:
-        shard = _Shard(file.number, stream, options, out)
-        samples = _samples(tar.members(stream, file.size, file.name), options.rename, file.name)
+    with open(file.stream.fileno(), "rb", _BUFFER_BYTES, closefd=False) as stream:
+        _add_samples(_samples(file, stream, options.rename, out), file, stream, options, out)
+        if all(writer.bad_count for writer in out.fields.values()):  # as in a tar that was not sorted by name
+            out.restart()
+            _add_samples(_regrouped(_samples(file, stream, options.rename, out)), file, stream, options, out)
+
+
+def _add_samples(
+    samples: Iterator[tuple[bytes, Sample]],
+    file: OpenFile,
+    stream: BinaryIO,
+    options: WebDatasetOptions,
+    out: IndexWriter,
+) -> None:
+    shard = _Shard(file.number, stream, options, out)
+    with Records(out) as records:
         while block := list(islice(samples, _BLOCK_SAMPLES)):
             out.progress(stream.tell(), file.size)
             out.keys([key for key, _ in block])
@@ -85,14 +99,20 @@ def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
 
 
 def _samples(
-    members: Iterator[tuple[bytes, int, int]], rename: dict[str, str], tar_name: str
+    file: OpenFile, stream: BinaryIO, rename: dict[str, str], out: IndexWriter
 ) -> Iterator[tuple[bytes, Sample]]:
     key = b""
     sample: Sample = {}
-    for path, offset, size in members:
+    for path, offset, size in tar.members(stream, file.size, file.name):
         base = path.rfind(b"/") + 1
         dot = path.find(b".", base)
         if dot <= base or (path.startswith(b"__") and _METADATA.match(path)):
+            continue
+        if size == tar.LINK:
+            out.note("links are left out; to keep them, write the tar with --dereference --hard-dereference")
+            continue
+        if path[base:dot] in _PAPERS:
+            out.note(f"{path[base:].decode(errors='backslashreplace')} is no sample, and is left out")
             continue
         if path[:dot] != key:
             if sample:
@@ -100,10 +120,23 @@ def _samples(
             key, sample = path[:dot], {}
         name = path[dot + 1 :].decode(errors="backslashreplace").lower()
         if (name := rename.get(name, name)) in sample:
-            raise DataError(f"{tar_name}: the sample {key!r} has the field {name!r} twice; remove one of the members")
+            raise DataError(f"{file.name}: the sample {key!r} has the field {name!r} twice; remove one of the members")
         sample[name] = offset, size
     if sample:
         yield key, sample
+
+
+def _regrouped(parts: Iterator[tuple[bytes, Sample]]) -> Iterator[tuple[bytes, Sample]]:
+    """Joins the members of one name wherever they lie. One that repeats a field starts another sample."""
+    samples: list[tuple[bytes, Sample]] = []
+    latest: dict[bytes, Sample] = {}
+    for key, part in parts:
+        if key in latest and latest[key].keys().isdisjoint(part):
+            latest[key].update(part)
+        else:
+            latest[key] = part
+            samples.append((key, part))
+    return iter(samples)
 
 
 def _extension(name: str) -> str:

@@ -144,9 +144,14 @@ class FieldWriter:
             self._values.write(as_bytes(np.frombuffer(data, "<i8").astype("<f8")))
         self._dtype, self.field.dtype = np.dtype("<f8"), "float64"
 
+    def discard(self) -> None:
+        """Takes its stored values out of the index. Nothing more may be appended."""
+        self._inputs.owned_bytes -= self._values.size
+        self._inputs.owned[~self._values_file] = self._tables.new_blob()
+
     def finish(self) -> Layout:
         """Stores its columns, and completes `field`: a dimension that never varied is no longer -1."""
-        self.field.total_bytes = self._total
+        self.field.total_bytes, self.field.bad_count = self._total, self.bad_count
         self.field.shape[:] = self._declared if self._seen is None else self._seen
         return {
             "values": self._values_file,

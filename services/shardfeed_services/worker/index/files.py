@@ -40,7 +40,8 @@ def visible_names(folder: str) -> list[str]:
     return sorted(
         name
         for name in os.listdir(folder)
-        if not (name.startswith(".") or name.endswith("-lock") or name in ("lock.mdb", "__MACOSX", "lost+found"))
+        if not (name.startswith(".") or name in ("lock.mdb", "__MACOSX", "lost+found"))
+        and (not name.endswith("-lock") or os.path.isdir(os.path.join(folder, name)))
     )
 
 

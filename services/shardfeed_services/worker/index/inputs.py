@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 from array import array
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, LimitError
-from shardfeed_services.worker.index.blobs import Blob, map_file
+from shardfeed_services.worker.index.blobs import Blob
 from shardfeed_services.worker.index.columns import Tables
 from shardfeed_services.worker.index.files import File, FilesWriter, Inspector
 from shardfeed_services.worker.roots import Roots
+
+if TYPE_CHECKING:
+    from shardfeed_services.worker.bus_errors import Mapping
 
 MAX_EXPANSION = 200
 """What is unpacked and stored for a source may be this many times the size of its files, past `FREE_BYTES`."""
@@ -38,6 +41,7 @@ class OpenFile:
         self.size = size
         self.stream = stream
         """Buffered and seekable."""
+        self._mapping: Mapping | None = None
 
     def read(self, offset: int, size: int) -> bytes:
         """Exactly these bytes, or a DataError. A damaged length allocates nothing. `stream` does not move."""
@@ -51,14 +55,24 @@ class OpenFile:
         return data
 
     def map(self) -> Array:
-        """The whole file as a read-only uint8 array. Prefer `read`: a mapped file that shrinks kills the process."""
-        return map_file(self.stream.fileno())
+        """The whole file as a read-only uint8 array, for use within the `with` block.
+
+        If the file shrinks meanwhile, the array turns to zeros and the block ends with a DataError.
+        """
+        from shardfeed_services.worker.bus_errors import Mapping
+
+        if not self.size:
+            return np.empty(0, np.uint8)
+        self._mapping = self._mapping or Mapping(self.stream.fileno(), self.size)
+        return self._mapping.memory
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stream.close()
+        if self._mapping and self._mapping.spoiled:
+            raise DataError(f"{self.name} shrank, or its disk failed, while it was being scanned; register it again")
 
 
 class Inputs:

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import ColumnWriter, Layout, Run, StringsWriter, Tables
+from shardfeed_services.worker.index.fields import BAD
 from shardfeed_services.worker.index.files import FilesWriter
 from shardfeed_services.worker.index.stored import SourceIndex
 
@@ -60,6 +61,9 @@ class _Field:
         self._causes = StringsWriter(tables)
 
     def add(self, index: SourceIndex, first_row: int, first_file: int, blobs: dict[int, int]) -> None:
+        if self.name not in index.stored.layout["fields"]:
+            self._add_missing(index.source.count, first_row)
+            return
         columns = index.field(self.name)
         self._sizes.copy(columns.sizes)
         for axis, column in self._dims.items():
@@ -81,6 +85,14 @@ class _Field:
             files = columns.files.take(rows)
             self._files.extend(np.where(files < 0, renumbered.take(~files, mode="clip"), files + first_file))
             self._offsets.extend(columns.offsets.take(rows) + shift * (files == values_file))
+
+    def _add_missing(self, count: int, first_row: int) -> None:
+        self._files.extend(Run(count, self._number, 0))
+        self._sizes.extend(Run(count, BAD, 0))
+        for column in (self._offsets, *self._dims.values()):
+            column.extend(Run(count, 0, 0))
+        self._bad_rows.add(first_row)
+        self._causes.add(b"no sample of its source has this field")
 
     def finish(self) -> Layout:
         self._values.spill(b"\0")  # an empty file could not be mapped

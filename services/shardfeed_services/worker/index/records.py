@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -228,14 +229,20 @@ def _listed(value: Any) -> Any:
 def _type_of(value: Any) -> tuple[tuple[pb.Field.Kind, str, int], bool]:
     """Its kind, dtype and rank, with images counted as bytes; and whether it is an image."""
     if isinstance(value, np.ndarray):
-        return (pb.Field.ARRAY, value.dtype.name, value.ndim), False
+        return (pb.Field.ARRAY, _name_of(value.dtype), value.ndim), False
     if isinstance(value, str):
         return (pb.Field.TEXT, "", 0), False
     if isinstance(value, bytes):
         return (pb.Field.BYTES, "", 0), is_image(value)
     if value.kind == pb.Field.IMAGE:
         return (pb.Field.BYTES, "", 0), True
-    return (value.kind, value.dtype and np.dtype(value.dtype).name, len(value.shape)), False
+    return (value.kind, value.dtype and _name_of(value.dtype), len(value.shape)), False
+
+
+@functools.lru_cache(256)
+def _name_of(dtype: str | np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return str(np.dtype(dtype).name)
 
 
 def _holds(dtype: str, value: Any) -> bool:

@@ -19,17 +19,17 @@ from shardfeed_services.worker.roots import Roots
 
 def stamps(path: str, roots: Roots, stale: SourceIndex | None) -> tuple[str, str]:
     """The hash of what lies at a path, and the stamp of that source, given the index that no longer fits it."""
-    own = hash_times("", _walk(roots.resolve(path)))
+    own = hash_times("", ((file.size, file.mtime_ns) for file in _walk(roots.resolve(path))))
     if stale is None or stale.stored.layout["own"] != own:
         return own, own
     return own, hash_times(stale.source.stamp, [])
 
 
-def hash_times(salt: str, files: Iterable[File]) -> str:
-    """A hash of the files' sizes and times."""
+def hash_times(salt: str, files: Iterable[tuple[int, int]]) -> str:
+    """A hash of each file's size and time."""
     digest = hashlib.sha256(salt.encode())
     for file in files:
-        digest.update(b" %d %d" % (file.size, file.mtime_ns))
+        digest.update(b" %d %d" % file)
     return digest.hexdigest()[:32]
 
 

@@ -3,9 +3,11 @@
     indexes/v1/sources/KEY.index    one for each path, format and options, replaced when the data changes
     indexes/v1/merged/KEY.index     one for each set of source indexes that a worker has held
     indexes/v1/datasets/KEY.json    which of those a dataset uses
+    indexes/v1/claims/              which of all these each running worker uses
     indexes/v1/drafts/, locks/      work in progress
 
 Reading takes no lock. Writing takes the key's, and leaves either a whole index or nothing.
+A manifest's modification time is that of its last use.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ import errno
 import functools
 import hashlib
 import json
+import os
 import secrets
 import shutil
 import time
@@ -30,6 +33,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats import format_named
 from shardfeed_services.worker.index import stored
 from shardfeed_services.worker.index.blobs import map_part
+from shardfeed_services.worker.index.claims import Claims
 from shardfeed_services.worker.index.columns import Layout
 from shardfeed_services.worker.index.files import Inspector, file_of
 from shardfeed_services.worker.index.fingerprint import fingerprint
@@ -41,6 +45,10 @@ from shardfeed_services.worker.index.stored import SourceIndex, Stored
 from shardfeed_services.worker.index.writer import IndexWriter, Report
 from shardfeed_services.worker.roots import Roots
 
+UNUSED_SECONDS = 30 * 24 * 3600.0
+"""How long an index is kept after its last use."""
+
+_KINDS = ("sources", "merged", "datasets")  # each is made from the one before
 # Long enough for another worker to unpack terabytes.
 _LOCK_SECONDS = 24 * 3600.0
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -57,15 +65,17 @@ class Store:
         self.roots = roots
         self._folder = home.resolve() / "indexes" / f"v{stored.VERSION}"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("sources", "merged", "datasets", "drafts", "locks"):
+        for name in (*_KINDS, "claims", "drafts", "locks"):
             (self._folder / name).mkdir(exist_ok=True)
+        self._claims = Claims(self._folder / "claims")
         for draft in (self._folder / "drafts").iterdir():
             with suppress(Timeout), self._lock(draft.stem).acquire(timeout=0):  # its writer has died
                 self._discard(draft.stem)
 
     def current(self, source: pb.Source, origin: pb.Origin) -> SourceIndex | None:
         """A source's index, if there is one and no file has changed since."""
-        index = self._load(_source_key(source, origin))
+        self._touch(key := _source_key(source, origin))
+        index = self._load(key)
         return index if index and not index.changed(self.roots) else None
 
     def stamp(self, source: pb.Source, origin: pb.Origin) -> str:
@@ -93,25 +103,29 @@ class Store:
             index = draft_index(layout, draft)
             self._refuse_change(index)
             index.source.stamp = stamp
-            times = hash_times("", (file for _, file in index.walk()))
+            times = hash_times("", zip(*index.files.numbers[:2], strict=True))
             layout |= {"source": index.source.SerializeToString(), "times": times}
             return SourceIndex(self._commit(key, layout, draft))
 
     def merge(self, dataset: pb.Dataset, held: Mapping[int, str]) -> Index:
         """The dataset's index over the sources at these positions, whose own indexes had these tokens."""
         key = _key("merged", [dataset.fingerprint, sorted(held.items())])
+        sources = [_source_key(source, dataset.origin) for source in dataset.sources]
 
         def indexes() -> Iterator[tuple[int, SourceIndex]]:
             for position, token in sorted(held.items()):
-                index = self._load(_source_key(dataset.sources[position], dataset.origin))
+                index = self._load(sources[position])
                 if index is None or index.token != token:
                     raise UnavailableError(f"the index of {dataset.sources[position].path} was replaced just now")
                 yield position, index
 
         with self._draft(key, dataset.name) as draft:
-            merged = stored.load(self._manifest(key)) or self._commit(key, merge(dataset, indexes(), draft), draft)
-        keys = {key, *(_source_key(source, dataset.origin) for source in dataset.sources)}
-        self._record_uses(dataset, keys, merged.layout["times"])
+            self._claims.add([key, *sources, _key("datasets", dataset.id)])
+            self._touch(key)
+            if (merged := stored.load(self._manifest(key))) is None:
+                made_from = {sources[position]: token for position, token in held.items()}
+                merged = self._commit(key, {**merge(dataset, indexes(), draft), "made_from": made_from}, draft)
+        self._record_uses(dataset, {key, *sources}, merged.layout["times"])
         return Index(dataset, merged)
 
     def times_held(self, dataset_id: str) -> dict[int, str]:
@@ -129,6 +143,39 @@ class Store:
             with self._draft(key, dataset_id):
                 stored.remove(self._manifest(key))
         record.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Removes what no running worker uses, if its data has changed or gone, or if it has long been unused.
+
+        Deleting a dataset is not enough: a worker may be down at the time, and a local cluster just ends.
+        """
+        live, ended = self._claims.collect()
+        for key in ended:
+            self._touch(key)
+        for kind in _KINDS:
+            for key in {f"{kind}-{path.stem}" for path in (self._folder / kind).iterdir()} - live:
+                with suppress(Timeout), self._lock(key).acquire(timeout=0):
+                    if self._is_useless(key):
+                        stored.remove(self._manifest(key))
+
+    def _is_useless(self, key: str) -> bool:
+        try:
+            if self._manifest(key).stat().st_mtime < time.time() - UNUSED_SECONDS:
+                return True
+        except FileNotFoundError:  # its removal was cut short
+            return True
+        if key.startswith("datasets"):
+            return False
+        if (found := stored.load(self._manifest(key))) is None:
+            return True
+        if key.startswith("sources"):
+            return SourceIndex(found).outlived()
+        made_from = found.layout.get("made_from", {}).items()
+        return any((index := self._load(each)) is None or index.token != token for each, token in made_from)
+
+    def _touch(self, key: str) -> None:
+        with suppress(OSError):
+            os.utime(self._manifest(key))
 
     def _scan(self, source: pb.Source, origin: pb.Origin, draft: Path, report: Report) -> Layout:
         scanner = format_named(source.format)
@@ -201,7 +248,7 @@ class Store:
 
     def _manifest(self, key: str) -> Path:
         kind, _, name = key.partition("-")
-        return self._folder / kind / f"{name}.index"
+        return self._folder / kind / f"{name}.{'json' if kind == 'datasets' else 'index'}"
 
     def _load(self, key: str) -> SourceIndex | None:
         found = stored.load(self._manifest(key))
@@ -214,7 +261,7 @@ class Store:
         return found
 
     def _record(self, dataset_id: str) -> Path:
-        return self._folder / "datasets" / f"{_key('datasets', dataset_id)}.json"
+        return self._manifest(_key("datasets", dataset_id))
 
     def _uses(self, dataset_id: str) -> dict[str, Any]:
         return _read_json(self._record(dataset_id))

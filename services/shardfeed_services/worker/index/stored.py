@@ -148,6 +148,17 @@ class SourceIndex:
         """All that the scan looked at."""
         return self.files.walk(self.base)
 
+    def outlived(self) -> bool:
+        """Whether the source's own path has gone, or is a file that has changed. Unlike `changed`, it is one look."""
+        try:
+            status = os.stat(self.source.path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        path, file = next(self.walk(), ("", None))
+        return (
+            file is not None and path == self.source.path and not file.is_folder and file_of(file.path, status) != file
+        )
+
     def changed(self, roots: Roots) -> str | None:
         """The first path that is no longer as the scan found it, or that these roots do not allow."""
         inspector = Inspector(roots)

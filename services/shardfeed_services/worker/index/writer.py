@@ -112,6 +112,13 @@ class IndexWriter:
         self.fields[field.name] = FieldWriter(field, self._tables, self._inputs)
         return self.fields[field.name]
 
+    def restart(self) -> None:
+        """Drops every field and key, for a scanner that has found out that it guessed the schema wrongly."""
+        for writer in self.fields.values():
+            writer.discard()
+        self.fields.clear()
+        self._keys = StringsWriter(self._tables)
+
     def key(self, key: str | bytes) -> None:
         """Appends one sample's key. Give every sample one, or none: they are then "FILE NAME:RECORD NUMBER".
 
@@ -140,13 +147,7 @@ class IndexWriter:
             counts["the keys"] = self._keys.rows
         if len(set(counts.values())) > 1:
             raise DataError(f"{self.source}: all fields must have as many samples, but the counts are {counts}")
-        if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
-            room = f"{self._inputs.owned_bytes / 1e6:,.1f} MB"
-            self.notes.append(f"what cannot be read in place is unpacked under SHARDFEED_HOME, and takes {room}")
-        for name, writer in self.fields.items():
-            if writer.bad_count:
-                self.note(f"{writer.bad_count} of {writer.count} samples have a missing or damaged {name!r}")
-        layout = {
+        layout: Layout = {
             "fields": {name: writer.finish() for name, writer in self.fields.items()},
             "keys": self._keys.finish(),
             "files": self._inputs.files.finish(),
@@ -154,9 +155,16 @@ class IndexWriter:
             "owned": [blob.finish() for blob in self._inputs.owned],
             "tables": self._tables.blob.finish(),
         }
+        kept = {part for part in (layout["tables"], *layout["owned"]) if isinstance(part, str)}
+        for part in self._tables.folder.glob("*"):
+            if part.name not in kept:  # left by a restart
+                part.unlink()
         fields = [writer.field for writer in self.fields.values()]
         count = max(counts.values()) if fields else 0
-        return pb.Source(path=str(self.source), count=count, fields=fields, notes=self.notes), layout
+        source = pb.Source(path=str(self.source), count=count, fields=fields, notes=self.notes)
+        if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
+            source.unpacked_bytes = self._inputs.owned_bytes
+        return source, layout
 
 
 def _encode(key: str | bytes) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVI
 _OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
 # Pillow stretches grey of 2 and 4 bits over 0..255.
 _STRETCH = {"L;2": 85, "L;4": 17}
+# Within a JPEG's scan, FF is followed only by 0 or a restart number.
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_START_OF_SCAN, _END_OF_IMAGE, _FIRST_APPLICATION = 0xDA, 0xD9, 0xE0
+_MAX_SEGMENTS = 1 << 16
 
 
 def decode_rgb(data: Array) -> Array:
@@ -59,8 +64,26 @@ def _plain_jpeg(data: Array) -> Array | None:
         # Pillow would paint the rest of these grey.
         if str(error).startswith(("Premature end", "Corrupt JPEG")) and "extraneous" not in str(error):
             raise DataError(f"the JPEG is truncated or damaged ({error})") from error
+        # The decoder stops at its first complaint, so a harmless one could hide a cut.
+        if len(bare := _bare_jpeg(data.tobytes())) < len(data):
+            _plain_jpeg(np.frombuffer(bare, np.uint8))
         return None
     return None if colours in ("CMYK", "YCCK") else pixels
+
+
+def _bare_jpeg(content: bytes) -> bytes:
+    """A JPEG without its metadata, and without stray bytes between its segments."""
+    kept, marker = [content[:2]], _JPEG_MARKER.search(content, 2)
+    for _ in range(_MAX_SEGMENTS):
+        if marker is None or (code := marker[0][1]) == _END_OF_IMAGE:
+            return b"".join([*kept, marker[0] if marker else b""])
+        start, end = marker.start(), marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
+        marker = _JPEG_MARKER.search(content, end)
+        if code == _START_OF_SCAN:
+            kept.append(content[start : marker.start() if marker else None])
+        elif code < _FIRST_APPLICATION:
+            kept.append(content[start:end])
+    raise DataError(f"the JPEG has more than the limit of {_MAX_SEGMENTS:,} segments")
 
 
 def _decode(data: Array, *, rgb: bool) -> Array:

@@ -14,12 +14,13 @@ from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.operations import from_argument
 from shardfeed.v1.transform_pb2 import Operation
+from shardfeed_services.worker.formats import add_formats_of
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"
 
 
 class Plugins:
-    """The public functions of these modules, and the entry points of installed packages."""
+    """The public functions of these modules, and the entry points of installed packages. It adds their formats too."""
 
     def __init__(self, modules: Sequence[str]) -> None:
         self._functions: dict[str, Callable[..., Any]] = {}
@@ -28,6 +29,7 @@ class Plugins:
                 module = importlib.import_module(name)
             except ImportError as error:
                 raise ValueError(f"cannot import plugin module {name!r}: {error}; put it on the Python path") from error
+            add_formats_of(module)
             for attribute, value in vars(module).items():
                 # What a module merely imports is not offered, unless it says so in __all__.
                 own = getattr(value, "__module__", None) == name and not attribute.startswith("_")

@@ -39,9 +39,7 @@ class _Table(Format[TableOptions]):
         try:
             import pyarrow as pa
         except ImportError:
-            raise DataError(
-                f"reading {path} needs pyarrow on the workers; install it with: pip install 'shardfeed[arrow]'"
-            ) from None
+            raise DataError(f"reading {path} needs pyarrow on the workers: pip install pyarrow") from None
         from shardfeed_services.worker.formats.arrow.columns import Columns
 
         with out.open(path) as file:
@@ -148,6 +146,8 @@ class Parquet(_Table):
 
         reader = pq.ParquetFile(file.stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         names = _chosen(reader.schema_arrow.names, options, file)
+        if partitions := [each.partition("=")[0] for each in Path(file.name).parent.parts if "=" in each]:
+            out.note(f"the partition columns {partitions} are only in the names of folders, and are no fields")
         groups = [reader.metadata.row_group(number) for number in range(reader.num_row_groups)]
         sizes = [_group_size(group, names) for group in groups]
         out.expect(max(sum(sizes), reader.metadata.num_rows))

@@ -56,13 +56,15 @@ class Columns:
 
     def _add(self, name: str, column: Any, feature: Any, null: str) -> None:
         kind, rank = _innermost(column.type)
-        if name not in self._as_json and _dtype(kind):
+        if name not in self._as_json and pa.types.is_null(column.type):  # other shards may know its type
+            self._out.note(f"the column {name!r} is left out where it holds only nulls")
+        elif name not in self._as_json and _dtype(kind):
             self._add_numbers(name, column, feature)
         elif name not in self._as_json and not rank and (_is_text(kind) or _is_binary(kind)):
             self._add_strings(name, column, feature, null)
         else:
             if name not in self._out.fields:
-                self._out.field(pb.Field(name=name, kind=pb.Field.TEXT))
+                self._out.field(pb.Field(name=name, kind=pb.Field.TEXT, encoding="JSON"))
                 self._out.note(f"the column {name!r} is served as JSON text")
             self._out.fields[name].store(
                 [json.dumps(row, ensure_ascii=False, default=_plain) for row in column.to_pylist()]

@@ -39,7 +39,7 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
     """Tensor 0 is `image`, tensor 1 `label`, and tensor n after them `tensor_n`."""
     if options.label_type in (None, _CLASS, _WEIGHTED_CLASS) and _scan_classified_images(table, out):
         return
-    out.fields.clear()
+    out.restart()
     examples, found = table.examples(), []
     for row in range(len(examples)):
         with suppress(DataError):

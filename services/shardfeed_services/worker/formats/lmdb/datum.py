@@ -29,6 +29,9 @@ _FLOAT_TAG = _FLOATS << 3 | FIXED32
 # What a record holds. Unpacked floats each follow a tag, so they cannot be served in place.
 _BROKEN, _MISFIT, _RAW, _FILE, _PACKED, _UNPACKED = range(6)
 _FORMS = {_RAW: "raw pixels", _FILE: "an image file", _PACKED: "floats", _UNPACKED: "floats"}
+_PNM_MAGIC = {1: b"P5", 3: b"P6"}  # by the number of channels
+_MIXED = "raw and encoded Datums are mixed, so the raw ones are copied and served as image files too"
+_ORDER_UNKNOWN = '; files decode to RGB, so if Caffe\'s tools wrote the raw ones, pass channels="bgr"'
 _PARSED = np.dtype(
     [
         *[("form", "i1"), ("offset", "i8"), ("size", "i8"), ("dims", "i8", 3)],
@@ -50,7 +53,10 @@ def fits(value: bytes) -> bool:
 
 
 def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
-    """`image` has the form that most records have, and `label` is there if any record has one."""
+    """`image` has the form that most records have, and `label` is there if any record has one.
+
+    Raw pixels and image files may be mixed: Caffe decides record by record. All are then served as image files.
+    """
     dtype = np.dtype(options.dtype or "uint8")
     examples = table.examples()
     parsed = _parse(examples, dtype)
@@ -60,7 +66,13 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
             f"{table.file.name}: the key {examples.key(0)!r} cannot be read as little-endian {dtype.name}: "
             f'{_cause(parsed[0], "")}; give layout="datum" and the dtype= of its data, or layout="plain" for bytes'
         )
-    form = forms.most_common(1)[0][0]
+    if not _scan_as(forms.most_common(1)[0][0], table, options, dtype, out):
+        out.restart()
+        _scan_as(_FORMS[_FILE], table, options, dtype, out)
+
+
+def _scan_as(form: str, table: Table, options: LmdbOptions, dtype: np.dtype[np.generic], out: IndexWriter) -> bool:
+    """False at the first image file among raw pixels that could be image files too."""
     field = pb.Field(name="image", dtype="float32" if form == "floats" else dtype.name, shape=[-1] * 3)
     image = out.field(pb.Field(name="image", kind=pb.Field.IMAGE) if form == _FORMS[_FILE] else field)
     wanted = [code for code, name in _FORMS.items() if name == form]
@@ -69,14 +81,32 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
         parsed = _parse(block, dtype)
         if options.channels_last:
             parsed["dims"] = np.roll(parsed["dims"], -1, axis=1)
+        channels = parsed["dims"][:, 2 if options.channels_last else 0]
+        pictures = (parsed["form"] == _RAW) & np.isin(channels, list(_PNM_MAGIC)) & (dtype == np.uint8)
+        if form == _FORMS[_RAW] and pictures.any() and (parsed["form"] == _FILE).any():
+            return False
         for run in runs(parsed["form"]):
             if parsed["form"][run.start] in wanted:
                 _write_images(block, parsed[run], image)
-            else:
-                for record in parsed[run]:
+                continue
+            for record, is_picture in zip(parsed[run], pictures[run], strict=True):
+                if is_picture and form == _FORMS[_FILE]:
+                    image.store_one(_as_file(block, record, options))
+                    out.note(_MIXED + _ORDER_UNKNOWN * (options.channels != "bgr"))
+                else:
                     image.bad(_cause(record, form))
         labels.append((parsed["label"].astype(np.int32), parsed["labelled"].copy(), parsed["form"] == _BROKEN))
     _write_labels(*map(np.concatenate, zip(*labels, strict=True)), out=out)
+    return True
+
+
+def _as_file(table: Table, record: Array, options: LmdbOptions) -> bytes:
+    """Raw pixels as a PGM or PPM file, which is those pixels after a header."""
+    flat = np.frombuffer(table.file.read(int(record["offset"]), int(record["size"])), np.uint8)
+    pixels: Array = flat.reshape(record["dims"]).transpose((0, 1, 2) if options.channels_last else (1, 2, 0))
+    height, width, channels = pixels.shape
+    ordered = pixels[:, :, ::-1] if options.channels == "bgr" else pixels
+    return b"%s %d %d 255\n" % (_PNM_MAGIC[channels], width, height) + ordered.tobytes()
 
 
 def _write_images(table: Table, parsed: Array, image: FieldWriter) -> None:

@@ -58,7 +58,7 @@ def _scan(table: Table, load: Callable[[bytes], Any], out: IndexWriter) -> None:
     try:
         _scan_with_nulls(table, lambda value: _record(_with_image_files(load(value)), names), out)
     except NotPlainError as error:
-        out.fields.clear()
+        out.restart()
         out.note(f"the values are served as bytes, since {error}")
         scan_whole(table, pb.Field(name="value", kind=pb.Field.BYTES), out)
     if loaded and "image" in out.fields and len(out.fields["image"].field.shape) == 3:
@@ -84,7 +84,7 @@ def _scan_with_nulls(table: Table, parse: Parse, out: IndexWriter) -> None:
             blanks[field.name] = [] if field.shape else _BLANKS[field.kind]
     if blanks:
         out.note(f"None is served as NaN for a number, and otherwise as empty, in: {', '.join(blanks)}")
-        out.fields.clear()
+        out.restart()
         scan_parsed(table, filled, out)
 
 

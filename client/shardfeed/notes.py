@@ -1,0 +1,19 @@
+"""What a user should be told about a dataset."""
+
+from __future__ import annotations
+
+from shardfeed.v1.dataset_pb2 import Dataset
+
+
+def notes_on(dataset: Dataset) -> list[str]:
+    """The totals over all its sources, and then each of their own notes once."""
+    notes = [
+        f"{field.bad_count} of {dataset.count} samples have a missing or damaged {field.name!r}"
+        for field in dataset.fields
+        if field.bad_count
+    ]
+    if room := sum(source.unpacked_bytes for source in dataset.sources):
+        notes.insert(
+            0, f"what cannot be read in place is unpacked under SHARDFEED_HOME, and takes {room / 1e6:,.1f} MB"
+        )
+    return [*notes, *dict.fromkeys(note for source in dataset.sources for note in source.notes)]
