@@ -111,6 +111,7 @@ class Run:
                 if chunk.last and index == len(chunk.steps) - 1:
                     # Lightning takes len(loader) batches and never asks for one more.
                     self._next, self._unreported = Cursor(start.epoch + 1), start
+                    job.reach_end(self._dropped(start))
                 yield batch
             self._next, self._unreported = Cursor(start.epoch + 1), start
             self._report_end()
@@ -134,7 +135,10 @@ class Run:
     def _report_end(self) -> None:
         start, self._unreported = self._unreported, None
         if start:
-            self.job.finish(self._plan.dropped(start.epoch, self.job.epoch_seed(start.epoch), start))
+            self.job.finish(self._dropped(start))
+
+    def _dropped(self, start: Cursor) -> int:
+        return self._plan.dropped(start.epoch, self.job.epoch_seed(start.epoch), start)
 
     def _stop_fetching(self) -> None:
         prefetcher, self._prefetcher = self._prefetcher, None

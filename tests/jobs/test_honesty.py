@@ -99,6 +99,65 @@ def test_a_look_through_a_loader_of_its_own_is_caught(launched):
             ids(culprit)
 
 
+def state_at(view, epoch, steps):
+    with view.loader(8, rank=0, world_size=1, epoch=epoch) as loader:
+        ids(loader, steps)
+        return loader.state_dict()
+
+
+@pytest.mark.parametrize(("epoch", "step"), [(0, 5), (1, 0), (3, 12)])
+def test_a_checkpoint_that_only_one_rank_loads_is_caught(ranks, numbers, epoch, step):
+    with ranks(0) as loaded, ranks(1) as fresh:
+        loaded.load_state_dict(state_at(numbers, epoch, step))
+        fresh.peek()
+        ids(loaded)
+        places = f"^rank 0 of job .* at step {step} of epoch {epoch} and rank 1 at step 0 of epoch 0"
+        with pytest.raises(ConflictError, match=places):
+            ids(fresh)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_look_through_a_loader_that_stays_open_is_caught(launched, name, named):
+    options = {"seed": 50 + named, "job": name if named else None, "epoch": None, "timeout": 5}
+    with launched(0, **options) as glance, launched(1, **options) as other:
+        next(iter(glance))
+        with launched(0, **options) as culprit:
+            ids(other)
+            with pytest.raises(ConflictError, match=r"^rank 0 .* of epoch 1 and rank 1 at step 0 of epoch 0"):
+                ids(culprit)
+
+
+def test_a_rank_with_one_loader_more_is_still_compared_with_the_others(launched, numbers):
+    launched(0).close()
+    with launched(1) as fresh, launched(0, timeout=5) as loaded:
+        loaded.load_state_dict(state_at(numbers, 2, 3))
+        ids(fresh)
+        with pytest.raises(ConflictError, match="at step 3 of epoch 2 and rank 1 at step 0 of epoch 0"):
+            ids(loaded)
+
+
+def test_ranks_that_rebuild_their_loaders_may_run_epochs_apart(numbers, name):
+    def rebuilt(rank):
+        return numbers.loader(4, rank=rank, world_size=2, job=name, seed=52)
+
+    for _ in range(2):
+        for rank in (0, 0, 1):
+            with rebuilt(rank) as loader:
+                ids(loader)
+    with rebuilt(0) as ahead, rebuilt(1) as behind:
+        ahead.peek(), behind.peek()
+        assert (ahead.epoch, behind.epoch) == (4, 2)
+        assert len(ids(ahead) + ids(behind)) == 101
+
+
+def test_ranks_may_look_before_they_all_load_a_checkpoint(ranks, numbers):
+    with ranks(0) as first, ranks(1) as second:
+        ids(first, 2), second.peek()
+        for loader in (first, second):
+            loader.load_state_dict(state_at(numbers, 0, 5))
+        assert len(set(ids(first) + ids(second))) == 61
+
+
 def test_ranks_that_break_together_or_go_back_train_on(ranks):
     with ranks(0) as first, ranks(1) as second, ranks(1) as replica:
         next(iter(first))

@@ -1,7 +1,10 @@
 """The record of a job over REST and gRPC, and its bounds."""
 
+from itertools import islice
+
 import grpc
 import httpx
+import numpy as np
 import pytest
 import redis
 
@@ -11,6 +14,14 @@ from shardfeed.v1 import coordinator_pb2, coordinator_pb2_grpc, jobs_pb2_grpc, o
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed_services.coordinator.jobs import Jobs
 from tests.support.cluster import wait_until
+from tests.support.corpus import Corpus
+
+
+@pytest.fixture
+def corpus(numbers_file, name):
+    """Makes data under the cluster's root."""
+    (folder := numbers_file.parent / name).mkdir()
+    return Corpus(folder, np.random.default_rng(0))
 
 
 @pytest.fixture
@@ -171,3 +182,43 @@ def test_ended_jobs_make_room_and_only_running_ones_meet_the_limit(database, req
     join("second"), join("third")
     with pytest.raises(LimitError, match="3 running jobs"):
         join("fourth")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 3, "bucket_by": "value"},
+        {"max_tokens": 120, "bucket_by": "value"},
+        {"batch_size": 2, "pack": 50, "pack_overlap": True},
+        {"batch_size": 2, "pack": 50, "pack_mode": "best_fit", "last_batch": "drop"},
+    ],
+    ids=["buckets", "budget", "concatenate", "best_fit"],
+)
+def test_steps_planned_by_length_are_foretold_and_the_last_finishes_the_epoch(cluster, corpus, name, rest, options):
+    with cluster.connect() as feed:
+        data = feed.register(corpus.sequences(37)[0], name=name, dtype="int32")
+        loaders = [data.loader(rank=rank, world_size=2, job=name, epoch=2, **options) for rank in (0, 1)]
+        path, count = f"/v1/jobs/{name}/epochs/2", len(loaders[0])
+        foretold = [rest.get(f"{path}/steps/{step}").json()["ranks"] for step in range(count)]
+        assert rest.get(f"{path}/steps/{count}").status_code == 404
+        seen = set()
+        for rank, loader in enumerate(loaders):
+            with loader:
+                taken = [batch.ids.tolist() for batch in islice(loader, count)]
+            assert taken == [step[rank]["ids"] for step in foretold]
+            seen.update(*taken)
+        wait_until(lambda: cluster.get(path)["finished"])
+        assert cluster.get(path)["dropped"] == 37 - len(seen)
+
+
+def test_bad_samples_reach_the_epochs_report(cluster, corpus, name):
+    folder, files, _ = corpus.pictures(9)
+    files[5].write_bytes(files[5].read_bytes()[:60])
+    with cluster.connect() as feed:
+        data = feed.register(folder, name=name)
+        for rank in (0, 1):
+            list(data.loader(2, rank=rank, world_size=2, job=name, on_error="mask", last_batch="fill"))
+        wait_until(lambda: cluster.get(f"/v1/jobs/{name}/epochs/0")["finished"])
+    report = cluster.get(f"/v1/jobs/{name}/epochs/0")
+    assert (report["delivered"], report["bad"], report["filler"]) == (8, 1, 3)
+    assert ["0005.png" in cause for cause in report["bad_samples"]] == [True]

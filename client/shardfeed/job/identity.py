@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import secrets
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardfeed.connection import is_loopback
+from shardfeed.job.ledger import Ledger
+from shardfeed.job.wire import GLANCES_LISTED
 from shardfeed.ranks import Placement
 from shardfeed.v1 import jobs_pb2
 
@@ -17,12 +18,20 @@ class Lineage:
     """The loaders that this process has used on one view as one rank, in a launch or under a name."""
 
     count: int = 0
-    glanced: deque[str] = field(default_factory=lambda: deque(maxlen=8))
-    """Jobs that it joined and did not train in. Other ranks may have made no such loader, and so count fewer."""
+    ledgers: dict[str, Ledger] = field(default_factory=dict)
+    """By job: that of the latest loader, and of the few before it that had not trained by then."""
     accompanied: dict[str, str] | None = None
     """Settings under which other ranks were last seen reading this view."""
     parting: tuple[dict[str, str], jobs_pb2.ReportRequest] | None = None
     """The settings and last report of the loader that closed last."""
+
+    def add(self, job: str, ledger: Ledger) -> None:
+        """Notes the latest loader."""
+        self.ledgers = {name: self.ledgers[name] for name in self.glanced(job)[-GLANCES_LISTED:]} | {job: ledger}
+
+    def glanced(self, but: str) -> list[str]:
+        """Jobs that it joined and did not train in. Other ranks may have made no such loader, and so count fewer."""
+        return [name for name, ledger in self.ledgers.items() if name != but and not ledger.trained]
 
 
 _lineages: dict[tuple[str | None, str | None, str, int], Lineage] = {}

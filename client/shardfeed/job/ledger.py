@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from shardfeed.job.wire import BAD_LISTED, BAD_TEXT_LENGTH, SKIPS_LISTED, STOPS_LISTED
+from shardfeed.job.wire import BAD_LISTED, BAD_TEXT_LENGTH, SKIPS_LISTED, STARTS_LISTED, STOPS_LISTED
 from shardfeed.v1 import jobs_pb2
 
 # A look at one batch, with one more prefetched by a framework, is not training.
@@ -27,11 +28,14 @@ class Ledger:
     """Keeps the last `kept` epochs, in the same ring as the coordinator, so that it can tell them all again.
 
     An epoch that was left unfinished becomes a skip once the rank trains in a later one, and stops being one when the
-    rank goes back to it. `inherited` is one that the loader before this one left unfinished.
+    rank goes back to it. `inherited` is one that the loader before this one left unfinished, and `starts` are those of
+    this rank's earlier loaders in the same job.
     """
 
-    def __init__(self, kept: int, inherited: jobs_pb2.Skip | None = None) -> None:
-        self.trained = False
+    def __init__(
+        self, kept: int, inherited: jobs_pb2.Skip | None = None, starts: Iterable[jobs_pb2.Start] = ()
+    ) -> None:
+        self._trained = False
         self._kept = kept
         self._lock = threading.Lock()
         self._ring: dict[int, jobs_pb2.RankEpoch] = {}
@@ -42,12 +46,30 @@ class Ledger:
         self._totals = jobs_pb2.RankStatus()
         self._unfinished = {inherited.epoch: inherited.step} if inherited else {}
         self._trained_in = 0
+        self._starts = list(starts)
+
+    @property
+    def trained(self) -> bool:
+        """Whether any reading has been more than a look."""
+        with self._lock:
+            self._note_training()
+            return self._trained
+
+    def starts(self) -> list[jobs_pb2.Start]:
+        """Those that the next loader in this job goes on from. A mere look is not one."""
+        trained = self.trained
+        with self._lock:
+            return [start for start in self._starts if trained or start.trained]
 
     def begin(self, epoch: int, step: int) -> Tally:
         """Ends the reading in progress, and starts one."""
         with self._lock:
             if self._tally is not None:
                 self._end_reading(self._tally)
+            if not (self._tally and self._starts[-1].trained and (epoch, step) == (self._before.epoch + 1, 0)):
+                self._starts.append(jobs_pb2.Start(epoch=epoch, step=step))
+                if len(self._starts) > STARTS_LISTED:
+                    del self._starts[STARTS_LISTED // 2]
             self._unfinished = {number: stop for number, stop in self._unfinished.items() if number < epoch}
             self._trained_in = min(self._trained_in, epoch)
             self._before = self._carried(epoch, step)
@@ -75,6 +97,7 @@ class Ledger:
             report = jobs_pb2.ReportRequest(status=self._totals)
             report.status.skips.extend(skips)
             if self._tally is not None:
+                report.status.starts.extend(self._starts)
                 now = self._record(self._tally)
                 report.epochs.extend(self._ring[slot] for slot in self._unsent - {now.epoch % self._kept})
                 report.epochs.append(now)
@@ -115,9 +138,13 @@ class Ledger:
             del self._unfinished[max(self._unfinished, key=self._unfinished.__getitem__)]
 
     def _note_training(self) -> None:
-        if self._tally and (self._before.finished or self._tally.step - self._first_step >= _TRAINING_STEPS):
+        taken = self._tally.step - self._first_step if self._tally else 0
+        if self._before.finished or taken >= _TRAINING_STEPS:
             self._trained_in = self._before.epoch
-            self.trained = True
+            self._trained = True
+        # One step more, so that a rank which stops a step later than one that only looked has not trained.
+        if self._before.finished or taken > _TRAINING_STEPS:
+            self._starts[-1].trained = True
 
     def _record(self, tally: Tally) -> jobs_pb2.RankEpoch:
         record = jobs_pb2.RankEpoch()

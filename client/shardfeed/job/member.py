@@ -76,8 +76,11 @@ class Job:
         self._seeds: dict[int, Sequence[int]] = {0: reply.epoch_seeds}
         self._note_company(reply.ranks_joined)
         self._parting = self._unfinished_predecessor()
-        self._ledger = Ledger(reply.epochs_kept, self._parting.status.skips[0] if self._parting else None)
-        self._lineage.glanced.append(self.name)
+        skip = self._parting.status.skips[0] if self._parting else None
+        earlier = self._lineage.ledgers.get(self.name)
+        self._ledger = Ledger(reply.epochs_kept, skip, earlier.starts() if earlier else ())
+        self._glanced_before = self._lineage.glanced(self.name)
+        self._lineage.add(self.name, self._ledger)
         self._rates = Rates()
         self._reporter = Reporter(self._exchange)
         self._reporter.start()
@@ -95,8 +98,13 @@ class Job:
         """Starts a reading of an epoch, whether or not the last was finished."""
         return self._ledger.begin(epoch, step) if self._active() else Tally(step)
 
+    def reach_end(self, dropped: int) -> None:
+        """Notes that the epoch's last batch is being handed over. The caller may never ask for another."""
+        if self._active():
+            self._ledger.finish(dropped)
+
     def finish(self, dropped: int) -> None:
-        """Notes that the epoch was read to its end. Raises ConflictError if the ranks are out of step."""
+        """Notes that the caller has gone past the epoch's end. Raises ConflictError if the ranks are out of step."""
         if not self._active():
             return
         self._ledger.finish(dropped)
@@ -186,11 +194,11 @@ class Job:
             self._ledger.resend()
             raise
         self._note_company(reply.ranks_joined)
-        if reply.conflict and self.failure is None:
-            self.failure = ConflictError(reply.conflict)
+        conflict = self._tell_predecessors_job() or reply.conflict
+        if conflict and self.failure is None:
+            self.failure = ConflictError(conflict)
             if closing:
-                logger.error("%s", reply.conflict)
-        self._tell_predecessors_job()
+                logger.error("%s", conflict)
         if not closing:
             self._seed_block((self._latest_epoch + _SEEDS_AHEAD) // SEED_BLOCK, 0.0)
 
@@ -204,9 +212,11 @@ class Job:
         status.bottleneck, status.failovers = self.diagnosis()
         self._rates.fill(status)
         self._skips_told = {skip.epoch: skip.step for skip in status.skips}
-        if self._ledger.trained and self.name in self._lineage.glanced:
-            self._lineage.glanced.remove(self.name)
+        report.glanced.extend(self._glanced())
         return report
+
+    def _glanced(self) -> list[str]:
+        return [name for name in self._lineage.glanced(self.name) if name in self._glanced_before]
 
     def _unfinished_predecessor(self) -> jobs_pb2.ReportRequest | None:
         """What to report to the job of the loader before this one, should this one skip the rest of its epoch."""
@@ -221,13 +231,14 @@ class Job:
         report.status.skips.add(epoch=last.epochs[-1].epoch, step=furthest(last.epochs[-1]))
         return report
 
-    def _tell_predecessors_job(self) -> None:
-        report = self._parting
+    def _tell_predecessors_job(self) -> str:
+        """Gives that job's conflict, if it has one."""
+        report, conflict = self._parting, ""
         if report and report.job != self.name and report.status.skips[0].epoch in self._skips_told:
             with contextlib.suppress(NotFoundError):
-                if conflict := self._call("Report", report).conflict:
-                    self.failure = self.failure or ConflictError(conflict)
+                conflict = self._call("Report", report).conflict
             self._parting = None
+        return conflict
 
     def _note_company(self, ranks_joined: int) -> None:
         if ranks_joined > 1:
@@ -240,6 +251,7 @@ class Job:
         pause = 0.01
         while self._reporter.flush() and self._lineage.accompanied != self._settings and not self.failure:
             if self._others_count_fewer():
+                self._reporter.flush()
                 return
             if time.monotonic() >= deadline:
                 self.failure = ConflictError(
@@ -254,7 +266,7 @@ class Job:
 
     def _others_count_fewer(self) -> bool:
         """Whether other ranks read with these settings in a job where this one only glanced."""
-        for name in list(self._lineage.glanced):
+        for name in self._glanced():
             with contextlib.suppress(NotFoundError, UnavailableError):
                 job = self._call("GetJob", jobs_pb2.JobRef(name=name))
                 if dict(job.settings) == self._settings and job.ranks_joined > 1 and job.seed == self.seed:

@@ -18,6 +18,8 @@ BAD_LISTED = 100
 BAD_TEXT_LENGTH = 500
 SKIPS_LISTED = 8
 STOPS_LISTED = 5
+STARTS_LISTED = 8
+GLANCES_LISTED = 8
 
 
 def check_name(name: object) -> None:

@@ -49,18 +49,20 @@ class JoinReply(_message.Message):
     def __init__(self, seed: _Optional[int] = ..., ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epochs_kept: _Optional[int] = ..., epoch_seeds: _Optional[_Iterable[int]] = ..., ranks_joined: _Optional[int] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("run", "rank", "member", "joined", "successor")
+    __slots__ = ("run", "rank", "member", "joined", "successor", "follows")
     RUN_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
     JOINED_FIELD_NUMBER: _ClassVar[int]
     SUCCESSOR_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWS_FIELD_NUMBER: _ClassVar[int]
     run: str
     rank: int
     member: str
     joined: float
     successor: bool
-    def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., joined: _Optional[float] = ..., successor: bool = ...) -> None: ...
+    follows: float
+    def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., joined: _Optional[float] = ..., successor: bool = ..., follows: _Optional[float] = ...) -> None: ...
 
 class EpochSeedsRequest(_message.Message):
     __slots__ = ("job", "first", "count", "run")
@@ -114,8 +116,18 @@ class Skip(_message.Message):
     step: int
     def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
 
+class Start(_message.Message):
+    __slots__ = ("epoch", "step", "trained")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    TRAINED_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    step: int
+    trained: bool
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., trained: bool = ...) -> None: ...
+
 class RankStatus(_message.Message):
-    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "skips", "left", "seen", "steps")
+    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "skips", "left", "seen", "steps", "starts")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +142,7 @@ class RankStatus(_message.Message):
     LEFT_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     epoch: int
     step: int
@@ -144,17 +157,20 @@ class RankStatus(_message.Message):
     left: bool
     seen: float
     steps: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ...) -> None: ...
+    starts: _containers.RepeatedCompositeFieldContainer[Start]
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ..., starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("job", "status", "epochs")
+    __slots__ = ("job", "status", "epochs", "glanced")
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    GLANCED_FIELD_NUMBER: _ClassVar[int]
     job: str
     status: RankStatus
     epochs: _containers.RepeatedCompositeFieldContainer[RankEpoch]
-    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ...) -> None: ...
+    glanced: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ..., glanced: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("conflict", "ranks_joined")

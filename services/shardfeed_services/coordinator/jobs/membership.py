@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -76,7 +76,8 @@ class Membership:
         _bound_report(request, epochs_kept(job.order.world_size))
         status.seen = stored.now
         reply = pb.ReportReply(ranks_joined=self._store.report(stored, status, request.epochs))
-        verdict = self._judge(job) if reply.ranks_joined > 1 else None
+        glanced = request.glanced if reply.ranks_joined < job.order.world_size and status.starts else []
+        verdict = self._judge(job, glanced) if reply.ranks_joined > 1 or glanced else None
         if verdict and verdicts.contemporaries(verdict.culprit, status):
             reply.conflict = verdict.reason
         return reply
@@ -97,8 +98,13 @@ class Membership:
         job = stored.job if stored else _new_job(request, settings, held_seed, now)
         if stored is None or (silent and not stored.silent):
             change.put(job, silent, now)
-        successor = stored is not None and self._store.has_rank(job, request.rank)
-        ticket = pb.Ticket(run=job.run, rank=request.rank, member=request.member, joined=now, successor=successor)
+        ticket = pb.Ticket(run=job.run, rank=request.rank, member=request.member, joined=now)
+        if stored and (before := self._store.rank(job, request.rank)):
+            ticket.successor = True
+            ticket.follows = before.seen if any(start.trained for start in before.starts) else before.ticket.follows
+        if held_seed is not None:
+            # It began before the job was lost, so there is no telling with whom.
+            ticket.follows = now
         change.touch(job, now, pb.RankStatus(ticket=ticket, seen=now))
         return job, ticket
 
@@ -138,7 +144,7 @@ class Membership:
         change.remove(stored.job if stored else pb.Job(name=name))
         return True
 
-    def _judge(self, job: pb.Job) -> pb.Verdict | None:
+    def _judge(self, job: pb.Job, glanced: Sequence[str]) -> pb.Verdict | None:
         if job.order.world_size > _SMALL_WORLD and not self._store.claim_judgement(job):
             return self._store.verdict(job)
         ranks = self._store.ranks(job)
@@ -146,8 +152,15 @@ class Membership:
         suspect = {-epoch for _, epoch in shortest_first[:_EPOCHS_JUDGED]}
         epochs = {epoch: self._store.epoch(job, epoch, ranks) for epoch in suspect}
         verdict = verdicts.abandonment(job.name, ranks, epochs)
+        verdict = verdict or verdicts.false_start(job.name, ranks.values(), self._strays(job, glanced, ranks))
         self._store.set_verdict(job, verdict)
         return verdict
+
+    def _strays(self, job: pb.Job, names: Sequence[str], ranks: Mapping[int, pb.RankStatus]) -> list[pb.RankStatus]:
+        """The ranks that `job` lacks, where they read with its settings in one of these jobs."""
+        found = (self._store.find(name)[0] for name in names)
+        alike = (each.job for each in found if each and dict(each.job.settings) == dict(job.settings))
+        return [status for other in alike for rank, status in self._store.ranks(other).items() if rank not in ranks]
 
 
 def _seeds(job: pb.Job, first: int, count: int) -> list[int]:
@@ -194,6 +207,8 @@ def _bound_report(request: pb.ReportRequest, kept: int) -> None:
     status = request.status
     request.DiscardUnknownFields()
     del status.skips[wire.SKIPS_LISTED :]
+    del status.starts[wire.STARTS_LISTED :]
+    del request.glanced[wire.GLANCES_LISTED :]
     if status.bottleneck not in _BOTTLENECKS:
         status.bottleneck = ""
     for name in ("wait_seconds", "samples_per_second", "wait_share"):

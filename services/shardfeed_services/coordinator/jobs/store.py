@@ -94,9 +94,10 @@ class Store:
         entries = self._redis.hgetall(_key("ranks", job.run))
         return {int(rank): pb.RankStatus.FromString(data) for rank, data in entries.items()}
 
-    def has_rank(self, job: pb.Job, rank: int) -> bool:
-        """Whether any member has joined as this rank."""
-        return bool(self._redis.hexists(_key("ranks", job.run), rank))
+    def rank(self, job: pb.Job, rank: int) -> pb.RankStatus | None:
+        """The status of the last member that was heard of as this rank."""
+        data = self._redis.hget(_key("ranks", job.run), rank)
+        return pb.RankStatus.FromString(data) if data else None
 
     def ranks_joined(self, job: pb.Job) -> int:
         """How many ranks have joined."""

@@ -96,10 +96,51 @@ def abandonment(
     return None
 
 
+def false_start(
+    name: str, ranks: Collection[pb.RankStatus], strays: Collection[pb.RankStatus] = ()
+) -> pb.Verdict | None:
+    """Finds ranks that came together and train from different places. `strays` read the same in another job."""
+    groups: dict[tuple[tuple[int, int, bool], ...], list[pb.RankStatus]] = {}
+    # Strays come first and rank 0 last, since of two equal groups the first is taken to be right.
+    for status in (*strays, *sorted(ranks, key=lambda status: -status.ticket.rank)):
+        if status.starts and status.starts[-1].trained:
+            groups.setdefault(tuple((each.epoch, each.step, each.trained) for each in status.starts), []).append(status)
+    if len(groups) < 2:
+        return None
+    usual, *others = sorted(groups.values(), key=len, reverse=True)
+    witness = max(usual, key=lambda status: status.ticket.joined)
+    for group in others:
+        if _has_been_where(group[0], witness) or _has_been_where(witness, group[0]):
+            continue
+        if guilty := [each for each in group if _came_together(each, witness)]:
+            theirs, ours = guilty[0].starts[-1], witness.starts[-1]
+            reason = (
+                f"{_names(guilty)} of job {name!r} started at step {theirs.step} of epoch {theirs.epoch} and rank "
+                f"{witness.ticket.rank} at step {ours.step} of epoch {ours.epoch}, so the ranks do not share out one "
+                "epoch. Load the same state, or set the same epoch, on every rank. To look at a batch use "
+                "loader.peek(), since a new loader carries on after the last epoch that was begun"
+            )
+            return pb.Verdict(reason=reason, culprit=guilty[0])
+    return None
+
+
 def behind(world_size: int, records: Mapping[int, pb.RankEpoch]) -> list[int]:
     """The ranks that have not come as far in an epoch as the foremost."""
     lead = max((record.step for record in records.values()), default=0)
     return [rank for rank in range(world_size) if (records[rank].step if rank in records else 0) < lead]
+
+
+def _has_been_where(one: pb.RankStatus, other: pb.RankStatus) -> bool:
+    """Whether `one` has begun at some place from which `other` trained."""
+    begun = {(start.epoch, start.step) for start in one.starts}
+    return any(start.trained and (start.epoch, start.step) in begun for start in other.starts)
+
+
+def _came_together(one: pb.RankStatus, other: pb.RankStatus) -> bool:
+    """Whether they ran at one time, and both are the first of their ranks or came with the same restart."""
+    return bool(one.ticket.follows) == bool(other.ticket.follows) and all(
+        a.ticket.follows < b.ticket.joined <= a.seen for a, b in ((one, other), (other, one))
+    )
 
 
 def _read_past(record: pb.RankEpoch, step: int) -> bool:
@@ -110,15 +151,17 @@ def _read_past(record: pb.RankEpoch, step: int) -> bool:
     return furthest(record) > step + _SLACK_STEPS or (record.finished and record.step > step == 1)
 
 
+def _names(ranks: list[pb.RankStatus]) -> str:
+    numbers = sorted(each.ticket.rank for each in ranks)
+    who = ", ".join(f"rank {number}" for number in numbers[:_RANKS_NAMED])
+    return who + (f" and {len(numbers) - _RANKS_NAMED} more" if len(numbers) > _RANKS_NAMED else "")
+
+
 def _accusation(
     name: str, guilty: list[pb.RankStatus], epoch: int, step: int, witness: int, record: pb.RankEpoch
 ) -> str:
-    numbers = sorted(each.ticket.rank for each in guilty)
-    who = ", ".join(f"rank {number}" for number in numbers[:_RANKS_NAMED])
-    if len(numbers) > _RANKS_NAMED:
-        who += f" and {len(numbers) - _RANKS_NAMED} more"
     return (
-        f"{who} of job {name!r} abandoned epoch {epoch} at step {step} and went on to a later one, while rank "
-        f"{witness} read on to step {furthest(record)}, so the ranks' samples overlap. Use loader.peek() to look at a "
-        "batch, or break on all ranks at the same step"
+        f"{_names(guilty)} of job {name!r} abandoned epoch {epoch} at step {step} and went on to a later one, while "
+        f"rank {witness} read on to step {furthest(record)}, so the ranks' samples overlap. Use loader.peek() to look "
+        "at a batch, or break on all ranks at the same step"
     )
