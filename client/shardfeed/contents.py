@@ -15,7 +15,7 @@ from shardfeed.cluster import Cluster
 from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.delivery import Delivery, open_delivery
 from shardfeed.fetch import Fetcher, decodes
-from shardfeed.padding import LABELS, Pad, fits
+from shardfeed.padding import LABELS, Pad, fits, is_annotation
 from shardfeed.transforms import compile_transforms
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
@@ -50,9 +50,12 @@ class Contents:
     def __init__(self, view: View, options: ContentOptions) -> None:
         self._view = view
         self._options = options
-        self.timeout = options.timeout
-        if not isinstance(self.timeout, int | float) or not 0 < self.timeout < 1e9:
-            raise ValueError(f"timeout is {self.timeout!r}; expected a number of seconds above 0 and below 10^9")
+        if (
+            not isinstance(options.timeout, int | float | np.integer | np.floating)
+            or not 0 < float(options.timeout) < 1e9
+        ):
+            raise ValueError(f"timeout is {options.timeout!r}; expected a number of seconds above 0 and below 10^9")
+        self.timeout = float(options.timeout)
         _choose("transport", options.transport, ("auto", "grpc"))
         names = [options.fields] if isinstance(options.fields, str) else options.fields
         names = list(view.fields if names is None else names)
@@ -112,7 +115,7 @@ class Contents:
         for name, side in self._each("pad_side", options.pad_side, sized, sized).items():
             columns[name].padding.left = _choose("pad_side", side, ("right", "left")) == "left"
         padded = dict.fromkeys([*varying, *(name for name in sized if columns[name].padding.to)])
-        plain = [name for name in padded if name != LABELS and not name.endswith("_mask")]
+        plain = [name for name in padded if not is_annotation(name)]
         for name, value in self._each("pad_value", options.pad_value, plain, sized).items():
             self._set_pad_value(columns[name], value)
         for name in sized:

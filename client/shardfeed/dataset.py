@@ -75,7 +75,12 @@ class Dataset:
 
     def column(self, field: str) -> Array:
         """Every sample's value of a scalar or text field."""
-        return reading.column(self._cluster, self.view, self._field(field), self._positions(None))
+        found = self.fields[self._field(field)]
+        if found.kind == "image" or any(size != 1 for size in found.shape or ()):
+            raise ValueError(
+                f"{field!r} is an {found.kind} in each sample; expected a scalar or text. Use get() or lengths()"
+            )
+        return reading.column(self._cluster, self.view, field, self._positions(None))
 
     def lengths(self, field: str) -> Ints:
         """Every sample's length in `field`. It comes from the index: no sample is read."""
@@ -192,7 +197,7 @@ def mix(
     views = list(views)
     cluster = _cluster_of("mix", views)
     mixed = mixing.blend(
-        [dataset.view for dataset in views], list(weights), by, field, lambda *asked: reading.lengths(cluster, *asked)
+        [dataset.view for dataset in views], weights, by, field, lambda *asked: reading.lengths(cluster, *asked)
     )
     return Dataset(cluster, mixed)
 

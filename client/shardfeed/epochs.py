@@ -7,7 +7,7 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from shardfeed.batch import Batch
@@ -63,7 +63,8 @@ class Epochs:
         self._position = self._upcoming
 
     def count(self) -> int:
-        return self._run().count(self.position.epoch)
+        """The steps of the epoch that is being iterated over, or else of the one that a new iterator would give."""
+        return self._run().count((self.position if self._iterator else self._start()).epoch)
 
     def peek(self) -> Batch:
         return self._run().peek(self._start())
@@ -75,7 +76,8 @@ class Epochs:
         self._position, self._upcoming = start, Cursor(start.epoch + 1)
         placement = self._place()
         _begun.setdefault(self._key, {})[placement.rank, placement.world_size] = start.epoch
-        with closing(run.epoch(start, self._moved)) as batches:
+        with closing(run.epoch(start, self._moved)) as batches, ExitStack() as stack:
+            stack.callback(self._release, this)
             for batch in batches:
                 yield batch
                 if self._iterator is not this:
@@ -110,6 +112,10 @@ class Epochs:
     def close(self) -> None:
         self._iterator = None
         self._finalizer()
+
+    def _release(self, iterator: object) -> None:
+        if self._iterator is iterator:
+            self._iterator = None
 
     def _moved(self, steps: Steps, index: int) -> None:
         self._position = steps, index

@@ -9,12 +9,12 @@ import numpy as np
 
 from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import DataError
-from shardfeed.order.fields import LABELS, is_sequence, packed_field, token_fields
+from shardfeed.order.fields import has_labels, is_sequence, packed_field, token_fields
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Pieces, Steps
+from shardfeed.padding import IGNORED_LABEL, LABELS
 from shardfeed.v1 import dataset_pb2
 
-IGNORED_LABEL = -100
 _ADDED = ("segment_ids", "position_ids")
 
 
@@ -25,7 +25,6 @@ class Packed(NamedTuple):
     """The packed fields, `segment_ids` (from 1 in each row; 0 is padding) and `position_ids` (from 0 in a segment)."""
     lengths: Ints
     valid: Bools
-    first_entry: Ints
 
 
 def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[str] | None) -> list[str]:
@@ -36,6 +35,11 @@ def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[s
         for name, field in fields.items()
         if is_sequence(field) and field.shape == fields[tokens].shape and name not in _ADDED
     ]
+    if requested is None and has_labels(fields) and LABELS not in usable:
+        raise ValueError(
+            f"{LABELS!r} is not as long as {tokens!r} in each sample, so the two cannot be packed together; "
+            f"use bucket_by, or pass fields={usable} to do without labels"
+        )
     names = usable if requested is None else list(requested)
     if wrong := [name for name in names if name not in usable]:
         raise ValueError(f"fields {wrong} cannot be packed with {tokens!r}; expected some of {usable}")
@@ -47,8 +51,7 @@ def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[s
 def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Mapping[str, int | float]) -> Packed:
     """Packs the one step in `steps`. `values` has each field's pieces end to end, without separators.
 
-    An entry that is not valid gives no labels. Beside valid ones it becomes padding; a row with no valid entry is
-    filler, and keeps its tokens and segments so that attention over it stays defined.
+    A filler row gives no labels. It keeps its tokens and segments, so that attention over it stays defined.
     """
     pieces, width = steps.pieces, order.pack
     if pieces is None or width is None or len(steps) != 1:
@@ -57,15 +60,14 @@ def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Ma
     shape = len(first_entry), width
     sizes = pieces.length + pieces.separator
     lengths = np.add.reduceat(sizes, first_entry)
-    valid = np.logical_or.reduceat(steps.valid, first_entry)
+    valid = steps.valid[first_entry]
 
     # Flat, the batch is a run for each piece, each followed by a run of padding that is empty except at a row's end.
     heads = pieces.row * width + pieces.column
     tails = heads + pieces.length
     following = np.append(heads[1:], shape[0] * width)
     segment_runs = _interleave(sizes, following - heads - sizes)
-    shown = steps.valid | ~valid[pieces.row]
-    numbers = (np.arange(len(heads)) - first_entry[pieces.row] + 1) * shown
+    numbers = np.arange(len(heads)) - first_entry[pieces.row] + 1
     segments = _interleave(numbers, 0).astype(np.int32).repeat(segment_runs)
     positions = np.tile(np.arange(width, dtype=np.int32), shape[0])
     positions -= _interleave(pieces.column, 0).astype(np.int32).repeat(segment_runs)
@@ -80,22 +82,16 @@ def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Ma
                 f"field {name!r} has {len(flat)} values for step {steps.first_step}; expected {total}. Packed fields "
                 "must be equally long in each sample: leave this one out of `fields`"
             )
-        pad = pad_values.get(name, IGNORED_LABEL if name == LABELS else 0)
-        # An unsigned type cannot hold the ignored label.
-        dtype = np.dtype(np.int64) if name == LABELS and flat.dtype.kind in "bu" else flat.dtype
-        out = np.full(len(stored), pad, dtype)
+        pad = pad_values[name]
+        out = np.full(len(stored), pad, flat.dtype)
         out[stored] = flat
         if order.pack_separator is not None:
             out[tails[pieces.separator]] = _separators(name, tokens, out, tails, pieces, order.pack_separator, pad)
-        if not shown.all():
-            out[segments == 0] = pad
-        if name == LABELS:
-            out[heads] = IGNORED_LABEL
-            if not steps.valid.all():
-                out[(~steps.valid).repeat(following - heads)] = IGNORED_LABEL
         fields[name] = out.reshape(shape)
+        if name == LABELS:
+            out[heads] = fields[name][~valid] = IGNORED_LABEL
     fields |= dict(zip(_ADDED, (segments.reshape(shape), positions.reshape(shape)), strict=True))
-    return Packed(fields, lengths, valid, first_entry)
+    return Packed(fields, lengths, valid)
 
 
 def _separators(

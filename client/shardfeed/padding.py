@@ -16,9 +16,9 @@ LABELS = "labels"
 IGNORED_LABEL = -100
 
 
-def is_sequence(field: Field) -> bool:
-    """Whether the field's samples differ in their first dimension and in no other."""
-    return not field.channels_last and [size < 0 for size in field.shape] == [True] + [False] * (len(field.shape) - 1)
+def is_annotation(name: str) -> bool:
+    """Whether a field holds labels or a mask for another's tokens."""
+    return name == LABELS or name.endswith("_mask")
 
 
 def fits(value: float, dtype: np.dtype[Any]) -> bool:
@@ -39,13 +39,16 @@ class Pad:
     multiple: int
     left: bool
     sequence: bool
+    """Its samples differ in their first dimension and in no other."""
 
     @classmethod
     def of(cls, column: Column, field: Field) -> Pad:
         padding = column.padding
         given = padding.WhichOneof("value")
         value = getattr(padding, given) if given else IGNORED_LABEL if column.name == LABELS else 0
-        return cls(column.name, value, tuple(padding.to), padding.multiple or 1, padding.left, is_sequence(field))
+        varying = [axis for axis, size in enumerate(field.shape) if size < 0]
+        sequence = varying == [0] and not field.channels_last
+        return cls(column.name, value, tuple(padding.to), padding.multiple or 1, padding.left, sequence)
 
     @property
     def fixes_size(self) -> bool:
@@ -61,8 +64,8 @@ class Pad:
         return (1, 2) if ndim == 3 else tuple(range(ndim))
 
     def dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
-        """The stored dtype, or a wider one if that cannot hold the pad value."""
-        if fits(self.value, stored):
+        """The stored dtype, or a wider one if that cannot hold the pad value or, for labels, the ignored one."""
+        if fits(self.value, stored) and (self.name != LABELS or fits(IGNORED_LABEL, stored)):
             return stored
         return np.dtype(np.int64 if stored.kind in "biu" and fits(self.value, np.dtype(np.int64)) else np.float64)
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -15,18 +13,17 @@ TOKENS = [[11, 12, 13], [21, 22], [31, 32, 33, 34]]
 LABELS = [[X, X, 13], [21, X], [31, 32, 33, 34]]
 
 
-def packed(data, batch_size, bad=(), pad_values=None, dtype="int32", **options):
-    view = view_of(3, *(sequence(name, dtype) for name in data))
+def packed(data, batch_size, pad_values=None, **options):
+    view = view_of(3, *(sequence(name, "int32") for name in data))
     order = Order(batch_size, shuffle=False, **options)
     plan = Plan(view, order, lambda field, positions: np.array([len(data[field][one]) for one in positions]))
     step = next(blocks(plan))[:1]
-    step = dataclasses.replace(step, valid=step.valid & ~np.isin(step.positions, bad))
     spans = list(zip(step.positions, step.pieces.start, step.pieces.length, strict=True))
     values = {
-        name: np.array([value for one, start, length in spans for value in samples[one][start : start + length]], dtype)
+        name: np.array([value for one, start, length in spans for value in samples[one][start : start + length]], "i4")
         for name, samples in data.items()
     }
-    batch = pack(step, values, order, pad_values or {})
+    batch = pack(step, values, order, dict.fromkeys(data, 0) | {"labels": X} | (pad_values or {}))
     return {name: array.tolist() for name, array in batch.fields.items()}, batch
 
 
@@ -37,7 +34,7 @@ def test_segments_and_positions_restart_in_each_row_and_sample():
         "segment_ids": [[1, 1, 1, 2], [1, 2, 2, 2], [1, 0, 0, 0]],
         "position_ids": [[0, 1, 2, 0], [0, 0, 1, 2], [0, 0, 0, 0]],
     }
-    assert (batch.lengths.tolist(), batch.first_entry.tolist()) == ([4, 4, 1], [0, 2, 4])
+    assert batch.lengths.tolist() == [4, 4, 1]
     assert batch.valid.all() and batch.fields["tokens"].dtype == np.int32
 
 
@@ -65,18 +62,10 @@ def test_with_labels_samples_stay_whole_and_no_segment_predicts_the_next():
 
 
 def test_filler_rows_repeat_the_last_row_without_labels():
-    fields, batch = packed({"tokens": TOKENS, "labels": TOKENS}, 2, pack=9, last_batch="fill", dtype="uint16")
+    fields, batch = packed({"tokens": TOKENS, "labels": TOKENS}, 2, pack=9, last_batch="fill")
     assert fields["tokens"][0] == fields["tokens"][1] and fields["segment_ids"][0] == fields["segment_ids"][1]
     assert fields["labels"] == [[X, 32, 33, 34, X, 12, 13, X, 22], [X] * 9]
     assert batch.valid.tolist() == [True, False]
-
-
-def test_a_masked_sample_becomes_padding_and_its_neighbours_stay():
-    fields, batch = packed({"tokens": TOKENS, "labels": TOKENS}, 1, pack=9, bad=[0])
-    assert fields["tokens"] == [[31, 32, 33, 34, 0, 0, 0, 21, 22]]
-    assert fields["labels"] == [[X, 32, 33, 34, X, X, X, X, 22]]
-    assert fields["segment_ids"] == [[1, 1, 1, 1, 0, 0, 0, 3, 3]]
-    assert batch.valid.tolist() == [True]
 
 
 def test_a_field_of_other_lengths_is_refused():

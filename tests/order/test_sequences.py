@@ -230,6 +230,15 @@ def test_samples_of_one_length_need_no_measuring_even_when_they_are_huge():
     assert next(blocks(plan)).pieces.start[:3].tolist() == [0, 1000, 2000]
 
 
+@seeded(60)
+@given(st.integers(1, 9), st.integers(1, 7), st.integers(2, 9), st.booleans(), st.sampled_from([None, 0]))
+def test_concatenated_samples_of_one_length_are_counted_without_planning(size, length, width, overlap, separator):
+    order = Order(2, pack=width, pack_overlap=overlap, pack_separator=separator)
+    view = view_of(size, sequence("tokens", shape=[length]))
+    assert count(Plan(view, order, None)) == len(rows(Plan(view, order, None)))
+    assert count(Plan(view_of(10**12, sequence("tokens", shape=[8])), Order(5, pack=16), None)) == 10**11
+
+
 @pytest.mark.parametrize("mode", [{"max_tokens": 8}, {"batch_size": 1, "pack": 8, "pack_mode": "best_fit"}])
 def test_a_sample_that_cannot_fit_is_named_unless_it_is_truncated(mode):
     with pytest.raises(ValueError, match=r"position 1 has length 9.*Truncate"):

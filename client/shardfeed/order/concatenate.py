@@ -19,6 +19,12 @@ _SAMPLES_AT_ONCE = 2**15
 _ROWS_AT_ONCE = 2**14
 
 
+def concatenated_count(order: Order, samples: int, length: int) -> int:
+    """The rows that samples of one length make, with no planning."""
+    tokens = samples * (length + (order.pack_separator is not None))
+    return -(-max(tokens - order.pack_overlap, 1) // ((order.pack or 0) - order.pack_overlap))
+
+
 def concatenated_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], cursor: Cursor) -> Iterator[Rows]:
     """The rows after `cursor`. Only the epoch's last one can be short."""
     width, overlap, separator = order.pack or 0, int(order.pack_overlap), int(order.pack_separator is not None)

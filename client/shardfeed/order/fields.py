@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from shardfeed.padding import LABELS, is_annotation
 from shardfeed.v1 import dataset_pb2
 
-LABELS = "labels"
-_USUAL_NAMES = ("input_ids", "tokens")
+TOKENS = ("input_ids", "tokens")
 
 
 def is_sequence(field: dataset_pb2.Field) -> bool:
@@ -15,10 +15,15 @@ def is_sequence(field: dataset_pb2.Field) -> bool:
     return field.kind == field.ARRAY and len(field.shape) == 1
 
 
+def has_labels(fields: Mapping[str, dataset_pb2.Field]) -> bool:
+    """Whether each sample has a sequence of labels."""
+    return LABELS in fields and is_sequence(fields[LABELS])
+
+
 def token_fields(names: Collection[str]) -> list[str]:
     """Those of these sequences that may be the tokens, as opposed to their labels and masks."""
-    usual = [name for name in _USUAL_NAMES if name in names]
-    return usual[:1] or sorted(name for name in names if name != LABELS and not name.endswith("_mask")) or sorted(names)
+    usual = [name for name in TOKENS if name in names]
+    return usual[:1] or sorted(name for name in names if not is_annotation(name)) or sorted(names)
 
 
 def packed_field(fields: Mapping[str, dataset_pb2.Field]) -> str:
@@ -49,5 +54,5 @@ def bucket_field(fields: Mapping[str, dataset_pb2.Field], name: str) -> str:
 def _candidates(usable: Mapping[str, dataset_pb2.Field], fields: Collection[str], option: str) -> list[str]:
     if not usable:
         raise ValueError(f"{option} needs a field of sequences, and none of {list(fields)} is one; leave it out")
-    likely = [name for name, field in usable.items() if field.shape[0] == -1 or name in _USUAL_NAMES]
+    likely = [name for name, field in usable.items() if field.shape[0] == -1 or name in TOKENS]
     return token_fields(likely or usable)

@@ -12,7 +12,7 @@ from shardfeed.arrays import Ints
 from shardfeed.order.best_fit import best_fit_rows
 from shardfeed.order.buckets import Buckets
 from shardfeed.order.budget import budget_steps
-from shardfeed.order.concatenate import concatenated_rows
+from shardfeed.order.concatenate import concatenated_count, concatenated_rows
 from shardfeed.order.rows import row_steps
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor, Steps, Totals
@@ -42,9 +42,14 @@ class Plan:
 
     def count(self, epoch: int, epoch_seed: int) -> int:
         """The steps in the whole epoch, which are the same on every rank."""
-        if self._steps_vary:
-            return self._planned_totals(epoch, epoch_seed).steps
-        return self._cuts(self._epoch(epoch, epoch_seed, 0)).steps
+        span = self._epoch(epoch, epoch_seed, 0)
+        if not self._steps_vary:
+            return self._cuts(span).steps
+        if self.order.packing(self.view) == "concatenate" and self._fixed_length():
+            rows = concatenated_count(self.order, span.length, int(self._measure(np.zeros(1, np.int64))[0]))
+            if steps := cut(self.order, 0, rows).steps:
+                return steps
+        return self._planned_totals(epoch, epoch_seed).steps
 
     def dropped(self, epoch: int, epoch_seed: int, start: Cursor | None = None) -> int:
         """The samples that last_batch="drop" leaves out, over all ranks. A resume at another size gives its `start`."""
@@ -142,11 +147,16 @@ class Plan:
             except StopIteration as end:
                 return Totals(*end.value)
 
-    def _measure(self, positions: Ints) -> Ints:
+    def _fixed_length(self) -> int | None:
+        """The length of every sample, if the schema gives one."""
         assert self._field is not None
         shape = self.view.fields[self._field].shape
-        if shape and shape[0] >= 0:
-            lengths = np.full(len(positions), shape[0])
+        return shape[0] if shape and shape[0] >= 0 else None
+
+    def _measure(self, positions: Ints) -> Ints:
+        assert self._field is not None
+        if (length := self._fixed_length()) is not None:
+            lengths = np.full(len(positions), length)
         else:
             lengths = np.asarray(self._lengths(self._field, positions), np.int64)
         # A bad sample has a negative length. It keeps a place in the plan, so that reading it raises or masks it.

@@ -134,8 +134,7 @@ class Order:
         """`pack_mode`, with its default worked out; None without packing."""
         if not self.pack:
             return None
-        labelled = fields.LABELS in view.fields and fields.is_sequence(view.fields[fields.LABELS])
-        return self.pack_mode or ("best_fit" if labelled else "concatenate")
+        return self.pack_mode or ("best_fit" if fields.has_labels(view.fields) else "concatenate")
 
     def check(self, view: View) -> None:
         """Raises ValueError if these settings cannot read `view`. It reads no data."""

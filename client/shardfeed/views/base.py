@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.v1 import dataset_pb2, view_pb2
@@ -82,6 +84,17 @@ class View(ABC):
     def draw(self, stream: Ints, shuffler: Shuffler) -> Ints:
         """The positions at these places of the view's endless stream."""
         return shuffler(len(self), stream, "")
+
+
+def numbers_in(option: str, given: Any) -> list[Any]:
+    """A user's list, array or tensor of numbers, as Python's own, which neither overflow nor gain digits."""
+    if isinstance(given, Mapping | Set | str) or not isinstance(given, Iterable):
+        raise ValueError(f"{option} must be a list of numbers, in order; got {given!r}")
+    values = (np.asarray(value)[()] for value in given)
+    return [
+        float(str(value)) if isinstance(value, np.floating) else int(value) if isinstance(value, np.integer) else value
+        for value in values
+    ]
 
 
 def fingerprint_of(*parts: str | int) -> str:

@@ -10,11 +10,12 @@ from fractions import Fraction
 import numpy as np
 
 from shardfeed.arrays import Ints
+from shardfeed.order.fields import TOKENS, token_fields
 from shardfeed.order.hashing import derive
 from shardfeed.order.permutation import permute
 from shardfeed.v1 import view_pb2
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.views.base import Branch, Resolved, Shuffler, View, fingerprint_of
+from shardfeed.views.base import Branch, Resolved, Shuffler, View, fingerprint_of, numbers_in
 from shardfeed.views.interleaving import MAX_PERIOD, places_of, sources_at
 
 # A larger source's mean length is taken from this many samples, so that making a mix takes bounded time.
@@ -76,10 +77,11 @@ def blend(
     lengths: Callable[[View, str, Ints], Ints],
 ) -> Mix:
     """The shortest mix with these proportions that holds every sample of every view."""
+    weights = numbers_in("weights", weights)
     if not views or len(weights) != len(views):
         raise ValueError(f"mix needs one weight for each view, got {len(views)} views and {len(weights)} weights")
-    if not all(isinstance(weight, numbers.Real) and 0 < weight < float("inf") for weight in weights):
-        raise ValueError(f"weights must be positive numbers, got {list(weights)}; leave out a view that has none")
+    if not all(isinstance(weight, numbers.Real) and 0 < float(weight) < float("inf") for weight in weights):
+        raise ValueError(f"weights must be positive numbers, got {weights}; leave out a view that has none")
     if not all(views):
         raise ValueError(f"view {[len(view) for view in views].index(0)} of the mix is empty; leave it out")
     shared = {name: _merged([view.fields[name] for view in views]) for name in _shared_fields(views)}
@@ -105,7 +107,7 @@ def _tagged(shuffler: Shuffler, prefix: str) -> Shuffler:
 
 def _token_field(field: str | None, sequences: list[str], ragged: list[str]) -> str:
     if field is None:
-        candidates = [name for name in ("tokens", "input_ids") if name in sequences] or ragged or sequences
+        candidates = token_fields([name for name in sequences if name in ragged or name in TOKENS] or sequences)
     else:
         candidates = [field] if field in sequences else []
     if len(candidates) != 1:

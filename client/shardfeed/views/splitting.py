@@ -13,7 +13,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.order.hashing import derive, mix
-from shardfeed.views.base import View
+from shardfeed.views.base import View, numbers_in
 from shardfeed.views.subsets import Split, select
 
 _REPEAT_CHECK_ROWS = 1 << 20
@@ -31,7 +31,7 @@ class Rule:
 
 def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> list[Fraction]:
     """A user's fractions or counts, as exact shares that sum to 1."""
-    sizes = list(sizes) if isinstance(sizes, Iterable) else []
+    sizes = numbers_in("sizes", sizes)
     if not sizes or not all(isinstance(size, numbers.Real) and 0 <= float(size) < float("inf") for size in sizes):
         raise ValueError("sizes must be a list of fractions or of counts, none negative, such as [0.9, 0.1]")
     if all(isinstance(size, numbers.Integral) for size in sizes):
@@ -39,7 +39,7 @@ def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> li
             raise ValueError(f'by="key" cannot promise the counts {sizes}; give fractions')
         if sum(sizes) != total:
             raise ValueError(f"the counts {sizes} sum to {sum(sizes)}, but the view has {total} samples")
-        return [Fraction(int(size), total or 1) for size in sizes]
+        return [Fraction(size, total or 1) for size in sizes]
     # The fraction that was meant: 0.29 * 100 is 28.999... in floats, and a third has no decimal form.
     shares = [Fraction(str(size)).limit_denominator(10**12) for size in sizes]
     if abs(sum(shares) - 1) > 1e-6:
@@ -49,7 +49,8 @@ def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> li
 
 def equal_shares(k: int, total: int) -> list[Fraction]:
     """The shares of k folds."""
-    if not 2 <= operator.index(k) <= total:
+    k = operator.index(k)
+    if not 2 <= k <= total:
         raise ValueError(f"k is {k}, expected from 2 to the view's {total} samples")
     return [Fraction(1, k)] * k
 
