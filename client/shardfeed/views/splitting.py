@@ -42,7 +42,7 @@ def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> li
         return [Fraction(size, total or 1) for size in sizes]
     # The fraction that was meant: 0.29 * 100 is 28.999... in floats, and a third has no decimal form.
     shares = [Fraction(str(size)).limit_denominator(10**12) for size in sizes]
-    if abs(sum(shares) - 1) > 1e-6:
+    if abs(float(sum(shares)) - 1) > 1e-6:
         raise ValueError(f"the fractions {sizes} sum to {float(sum(shares)):g}, expected 1")
     return [share / sum(shares) for share in shares]
 
