@@ -60,7 +60,7 @@ class Assembler:
     def _fetch_good(self, steps: Steps, stop: threading.Event) -> tuple[Steps, Fetched, dict[int, str]]:
         bad: dict[int, str] = {}
         spec, sizes = self._fetcher.spec, np.diff(steps.bounds).tolist()
-        for _ in range(MAX_BAD_IN_A_ROW):
+        for _ in range(min(MAX_BAD_IN_A_ROW, len(self._fetcher.view) + 1)):
             seeds = steps.seeds if spec.transforms else None
             fetched = self._fetcher.fetch(steps.positions, stop, seeds=seeds, steps=sizes)
             if not fetched.bad:
@@ -70,6 +70,8 @@ class Assembler:
                 raise DataError(f"{cause}. To train past bad samples, pass on_error='mask'")
             bad |= {entry: message for entry, message in fetched.bad.items() if steps.valid[entry]}
             steps = _with_filler(steps, list(fetched.bad), len(self._fetcher.view))
+        if len(self._fetcher.view) < MAX_BAD_IN_A_ROW:
+            raise DataError(f"every sample is bad, so on_error='mask' has none to fill with. The last: {cause}")
         raise too_many_bad(cause)
 
     def _padded(self, steps: Steps, fetched: Fetched) -> list[Batch]:

@@ -12,7 +12,9 @@ def notes_on(dataset: Dataset) -> list[str]:
         for field in dataset.fields
         if field.bad_count
     ]
-    if room := sum(source.unpacked_bytes for source in dataset.sources):
+    room = sum(source.unpacked_bytes for source in dataset.sources)
+    # Labels and other scalars count as part of the index.
+    if room > sum(field.total_bytes for field in dataset.fields if field.kind == field.ARRAY and not field.shape):
         notes.insert(
             0, f"what cannot be read in place is unpacked under SHARDFEED_HOME, and takes {room / 1e6:,.1f} MB"
         )

@@ -61,3 +61,9 @@ def test_a_changed_file_is_never_served(feed, corpus, change):
         list(data.loader(50, on_error="mask"))
     if change in ("replaced", "written"):
         np.testing.assert_array_equal(feed.register(path).get(np.arange(500))["image"], new_images)
+
+
+def test_a_view_with_no_good_sample_cannot_be_masked(feed, corpus):
+    data = feed.register(corpus.table(x=[[1, None], [2]]))
+    with pytest.raises(shardfeed.DataError, match="every sample is bad"):
+        data[:1].get([0], on_error="mask")

@@ -87,6 +87,13 @@ def test_a_mix_has_the_shared_fields_in_a_form_that_holds_all_sources():
     assert view.fields == {"tokens": Field(name="tokens", dtype="int32", shape=[-1])}
 
 
+def test_labels_that_mean_different_classes_are_not_mixed():
+    pets, birds = (Field(name="label", dtype="int64", classes=names) for names in (["cat", "dog"], ["owl"]))
+    assert mix([whole(3, "a", (pets,)), whole(3, "b", (pets,))], [1, 1]).fields["label"].classes == ["cat", "dog"]
+    with pytest.raises(ValueError, match="different classes"):
+        mix([whole(3, "a", (pets,)), whole(3, "b", (birds,))], [1, 1])
+
+
 @pytest.mark.parametrize(
     ("other", "weights", "options", "message"),
     [

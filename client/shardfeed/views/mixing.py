@@ -145,6 +145,10 @@ def _merged(fields: Sequence[Field]) -> Field:
             merged.dtype = np.result_type(merged.dtype, field.dtype).name
         merged.shape[:] = [one if one == other else -1 for one, other in zip(merged.shape, field.shape, strict=True)]
         merged.total_bytes += field.total_bytes
-        if merged.classes != field.classes:
-            merged.ClearField("classes")
+        if merged.classes and field.classes and merged.classes != field.classes:
+            raise ValueError(
+                f"cannot mix field {field.name!r}: one number would stand for different classes, "
+                f"{merged.classes[:5]} and {field.classes[:5]}; register them all with the same classes=[...]"
+            )
+        merged.classes[:] = list(merged.classes or field.classes)
     return merged
