@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -33,9 +33,9 @@ class Batch(MutableMapping[str, Any]):
     def __init__(
         self,
         fields: Mapping[str, Any],
-        ids: Ints = np.empty(0, np.int64),  # noqa: B008 - frameworks rebuild a mapping from its items alone
-        positions: Ints = np.empty(0, np.int64),  # noqa: B008
-        valid: Bools = np.empty(0, np.bool_),  # noqa: B008
+        ids: Ints | None = None,
+        positions: Ints | None = None,
+        valid: Bools | None = None,
         shapes: Mapping[str, Ints] | None = None,
         padded: Mapping[str, Padded] | None = None,
         sources: Ints | None = None,
@@ -43,6 +43,8 @@ class Batch(MutableMapping[str, Any]):
         step: int = 0,
     ) -> None:
         self._fields = dict(fields)
+        if ids is None or positions is None or valid is None:
+            return  # frameworks rebuild a mapping from its items alone
         self._padded = padded or {}
         self.ids = ids
         self.positions = positions
@@ -78,9 +80,21 @@ class Batch(MutableMapping[str, Any]):
         return moved
 
     def __copy__(self) -> Self:
+        if not hasattr(self, "ids"):
+            return type(self)(self)
         return type(self)(
             self, self.ids, self.positions, self.valid, self.shapes, self._padded, self.sources, self.epoch, self.step
         )
+
+    if not TYPE_CHECKING:  # or no misspelt attribute would be found
+
+        def __getattr__(self, name):
+            if name not in Batch.__slots__:
+                raise AttributeError(f"a batch has no attribute {name!r}; for a field, use batch[{name!r}]")
+            raise AttributeError(
+                f"this batch has no {name!r}: it was rebuilt from its fields alone, as Lightning does to change their "
+                f"precision. Make it a field first, with loader.map(lambda batch: {{**batch, {name!r}: batch.{name}}})"
+            )
 
     def __getitem__(self, field: str) -> Any:
         try:
@@ -107,4 +121,5 @@ class Batch(MutableMapping[str, Any]):
             else f"{name}: {type(value).__name__}"
             for name, value in self.items()
         )
-        return f"Batch(epoch={self.epoch}, step={self.step}, rows={len(self.valid)}, {{{', '.join(fields)}}})"
+        place = f"epoch={self.epoch}, step={self.step}, rows={len(self.valid)}, " if hasattr(self, "ids") else ""
+        return f"Batch({place}{{{', '.join(fields)}}})"

@@ -47,6 +47,7 @@ class Epochs:
         self._upcoming: Cursor | None = None  # where the next iterator starts
         self._position: Cursor | tuple[Steps, int] | None = None  # what has been handed over
         self._iterator: object = None
+        self._awaited = False  # a newer iterator is made, and has yet to begin
         self._runs: list[Run] = []  # at most one; a list, so that the finalizer sees it
         self._finalizer = weakref.finalize(self, _close_all, self._runs, self._delivery)
         cluster.users.add(self)
@@ -64,15 +65,20 @@ class Epochs:
 
     def count(self) -> int:
         """The steps of the epoch that is being iterated over, or else of the one that a new iterator would give."""
-        return self._run().count((self.position if self._iterator else self._start()).epoch)
+        return self._run().count((self.position if self._iterator and not self._awaited else self._start()).epoch)
 
     def peek(self) -> Batch:
         return self._run().peek(self._start())
 
     def iterate(self) -> Iterator[Batch]:
-        """A generator, so nothing moves until its first `next`."""
+        """Nothing moves until its first `next`. Lightning asks for its length while it still holds the last one."""
+        self._awaited = True
+        return self._batches()
+
+    def _batches(self) -> Iterator[Batch]:
         run, start = self._run(), self._start()
         self._iterator = this = object()
+        self._awaited = False
         self._position, self._upcoming = start, Cursor(start.epoch + 1)
         placement = self._place()
         _begun.setdefault(self._key, {})[placement.rank, placement.world_size] = start.epoch

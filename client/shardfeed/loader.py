@@ -39,6 +39,9 @@ class Loader:
     Others: `transport`, `timeout`, `job`.
     """
 
+    batch_sampler = None
+    """Lightning reads this from any validation loader that has a `sampler`."""
+
     def __init__(
         self,
         cluster: Cluster,

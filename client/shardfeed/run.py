@@ -32,6 +32,10 @@ from shardfeed.views.base import View
 log = logging.getLogger("shardfeed")
 
 _LOGGED_BAD_SAMPLES = 10
+_STALE_LENGTH = (
+    "Epoch %d was left unfinished after %d steps, which is an earlier epoch's len(). Under max_tokens or pack, epochs "
+    "differ in length: ask len() for each. In Lightning, set reload_dataloaders_every_n_epochs=1"
+)
 
 
 def plan_of(cluster: Cluster, view: View, order: Order) -> Plan:
@@ -65,6 +69,7 @@ class Run:
         self._stopped: list[Prefetcher] = []
         self._next: Cursor | None = None  # where the prefetcher stands, if that is between two iterators
         self._unreported: Cursor | None = None  # the start of an epoch whose last batch is out, but not its end
+        self._first_count: int | None = None
         self._samples = self._bad_samples = self._bad_in_a_row = 0
         self._started = self._ended = self._waited = 0.0
         if not (order.max_tokens or order.pack):  # those would have to plan the whole epoch
@@ -73,7 +78,9 @@ class Run:
 
     def count(self, epoch: int) -> int:
         """The steps in an epoch."""
-        return self._plan.count(epoch, self.job.epoch_seed(epoch))
+        steps = self._plan.count(epoch, self.job.epoch_seed(epoch))
+        self._first_count = self._first_count or steps
+        return steps
 
     def peek(self, cursor: Cursor) -> Batch:
         """The batch at `cursor`, or the next epoch's first if none is left."""
@@ -119,6 +126,8 @@ class Run:
             self._ended = time.perf_counter()
             if self._next is None and prefetcher is self._prefetcher:
                 self._stop_fetching()
+                if tally.step == self._first_count and (self.order.max_tokens or self.order.pack):
+                    log.warning(_STALE_LENGTH, start.epoch, tally.step)
 
     def stats(self) -> Stats:
         seconds = self._started and (self._ended or time.perf_counter()) - self._started
