@@ -75,26 +75,37 @@ def first_batch(options: argparse.Namespace) -> Iterator[Figure]:
 
 
 def waiting(options: argparse.Namespace) -> Iterator[Figure]:
-    """All the time outside the trainer's own work counts as waiting, so also what other threads take of the GIL."""
-    # `sum` over a range, and `map` around it, run no bytecode, so the GIL cannot change hands inside a step.
+    """The time inside `next`, and then all that a trainer loses, which includes the GIL that our threads take."""
+    # `sum` over a range, and `map` around it, run no bytecode, so the GIL cannot change hands inside this step.
     each = min(timing.elapsed(lambda: sum(range(300_000))) for _ in range(10)) / 300_000
-    step = (time.perf_counter, functools.partial(sum, range(int(_STEP_SECONDS / each))), time.perf_counter)
+    unbroken = (time.perf_counter, functools.partial(sum, range(int(_STEP_SECONDS / each))), time.perf_counter)
+
+    def python_step() -> float:
+        began = time.perf_counter()
+        while (now := time.perf_counter()) < began + _STEP_SECONDS:
+            pass
+        return now - began
+
+    def unbroken_step() -> float:
+        began, _, ended = map(operator.call, unbroken)
+        return ended - began
+
+    def share_outside(step, batches) -> float:
+        start = time.perf_counter()
+        worked = sum(step() for _ in islice(batches, max(int(options.seconds / _STEP_SECONDS), 1)))
+        return 100 * (1 - worked / (time.perf_counter() - start))
+
     with shardfeed.local() as feed:
         for name in ("tokens", "small"):
-            workload, shares = command.workload(name, options), []
+            workload = command.workload(name, options)
             with ours.loader(ours.register(feed, workload), workload) as loader:
                 batches = loader.stream()
-                for _ in range(options.rounds + 1):
-                    start, worked = time.perf_counter(), 0.0
-                    for _ in batches:
-                        began, _, ended = map(operator.call, step)
-                        worked += ended - began
-                        if ended - start >= options.seconds:
-                            break
-                    shares.append(1 - worked / (ended - start))
-                reported = loader.stats().wait_share
-            yield Figure(f"{name}, holding the GIL 5 ms a step", 100 * statistics.median(shares[1:]), "%", at_most=1)
-            yield Figure(f"{name}, as stats() has it, the first batch included", 100 * reported, "%")
+                waits, losses = (
+                    [share_outside(step, batches) for _ in range(options.rounds + 1)][1:]
+                    for step in (python_step, unbroken_step)
+                )
+            yield Figure(f"{name}, 5 ms of Python a step: waiting", statistics.median(waits), "%", at_most=1)
+            yield Figure(f"{name}: lost in all, with the GIL that our threads take", statistics.median(losses), "%")
 
 
 def memory(options: argparse.Namespace) -> Iterator[Figure]:

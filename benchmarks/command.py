@@ -40,7 +40,7 @@ def parser(description: str | None, seconds: float, rounds: int, **choices: Sequ
 def workload(name: str, options: argparse.Namespace) -> Workload:
     """Whatever files it has by now are read into the page cache."""
     named = Workload.named(name, options.scale, options.data)
-    page_cache.fill(options.data.glob(f"{name}-{named.count}-*/*"))
+    page_cache.fill(named.files())
     return named
 
 

@@ -17,6 +17,8 @@ from benchmarks.checks import check
 from benchmarks.timing import Batches, Figures
 from benchmarks.workloads import PINNED, Workload
 
+_WARM_UP_SECONDS = 10.0
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -49,6 +51,8 @@ def serve(connection: Connection) -> None:
         _check(entry, workload, batches)
         if entry.fresh:
             stack.close()
+        else:  # the first use of each page of a mapping costs a fault
+            timing.rate(itertools.islice(batches, workload.count // workload.batch_size), _WARM_UP_SECONDS)
         connection.send(None)
         while (seconds := connection.recv()) is not None:
             with ExitStack() as this_round:

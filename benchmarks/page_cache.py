@@ -1,11 +1,15 @@
 """Puts data into the page cache, and takes it out."""
 
+import mmap
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.workloads import Workload
+
+_MAP_LOCKED = 0x2000
 
 
 def fill(paths: Iterable[Path]) -> None:
@@ -13,6 +17,17 @@ def fill(paths: Iterable[Path]) -> None:
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass
+
+
+@contextmanager
+def held(workload: Workload) -> Iterator[None]:
+    """Keeps its files in the page cache, if locking memory is allowed. Some kernels evict pages that lie idle."""
+    fill(workload.files())
+    with ExitStack() as stack:
+        for path in workload.files():
+            with path.open("rb") as file, suppress(OSError, ValueError):
+                stack.enter_context(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | _MAP_LOCKED, mmap.PROT_READ))
+        yield
 
 
 def drop(workload: Workload) -> None:

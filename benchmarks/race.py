@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import page_cache
 from benchmarks.entry import Entry
 from benchmarks.timing import Figures
 from benchmarks.workloads import Workload
@@ -51,6 +52,8 @@ def race(workload: Workload, entries: Sequence[Entry], rounds: int, seconds: flo
         for each in (workload, workload.miniature):
             {"dali": each.datums, "tf_data": each.tfrecords}.get(entry.module, each.lmdb)()
     with ExitStack() as stack:
+        if not any(entry.prepare for entry in entries):
+            stack.enter_context(page_cache.held(workload))
         print(f"{workload.name}: starting and checking {len(entries)} entries", file=sys.stderr)
         runners = [stack.enter_context(_Runner(entry, workload)) for entry in entries]
         for runner in runners:

@@ -87,6 +87,10 @@ class Workload:
 
         return files.once(self._path("tfrecords"), write)
 
+    def files(self) -> list[Path]:
+        """Those that have been written so far."""
+        return list(self.root.glob(f"{self.name}-{self.count}-*/*"))
+
     def _datum(self, data: bytes, label: int) -> bytes:
         """`encoded` is always written, since DALI takes a missing one as true."""
         encoded = self.name == "jpeg"

@@ -21,8 +21,9 @@ from shardfeed.v1.dataset_pb2 import Field
 
 MAX_BAD_IN_A_ROW = 100
 # Steps are fetched several at a time, so that a request's fixed cost is shared by about this much data.
-_CHUNK_BYTES = 8 << 20
-_CHUNK_STEPS = 128
+# With 8 MiB, that cost was half of all the work.
+_CHUNK_BYTES = 32 << 20
+CHUNK_STEPS = 128
 _CHUNK_ROWS = 1 << 15
 
 
@@ -38,12 +39,9 @@ class Assembler:
         """The size of a recent batch, or 0 before the first."""
 
     def chunk_steps(self, steps: Steps) -> int:
-        """How many of these steps to fetch at once. One at first, so that the first batch comes soon."""
-        if not self.step_bytes:
-            return 1
-        rows = min(_CHUNK_ROWS, self._fetcher.rows_per_round())
-        by_rows = rows * len(steps) / max(1, len(steps.positions))
-        return max(1, int(min(_CHUNK_STEPS, _CHUNK_BYTES / self.step_bytes, by_rows)))
+        """The most of these steps to fetch at once."""
+        by_rows = _CHUNK_ROWS * len(steps) / len(steps.positions)
+        return max(1, int(min(CHUNK_STEPS, _CHUNK_BYTES / self.step_bytes, by_rows))) if self.step_bytes else 1
 
     def batches(self, steps: Steps, stop: threading.Event) -> tuple[list[Batch], dict[int, str]]:
         """A batch for each step, and the cause for each entry of `steps` that was bad and is now filler."""

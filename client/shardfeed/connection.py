@@ -29,7 +29,7 @@ TRANSPORT_OPTIONS: list[tuple[str, int]] = [
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     # Large frames and reads: rows are megabytes.
     ("grpc.http2.max_frame_size", (1 << 24) - 1),
-    ("grpc.http2.lookahead_bytes", 1 << 24),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
 ]
 _CHANNEL_OPTIONS = [
     *TRANSPORT_OPTIONS,
@@ -44,6 +44,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     ("grpc.use_local_subchannel_pool", 1),
+    ("SingleThreadedUnaryStream", 1),  # the caller's thread receives, so the GIL changes hands less often
 ]
 
 

@@ -68,10 +68,6 @@ class Fetcher:
         ]
         self._readers = [self._reader(cluster, branch, rank, shared, timeout) for branch in view.branches]
 
-    def rows_per_round(self) -> float:
-        """How many rows to fetch at once, so that each worker's reply has the size that travels best."""
-        return sum(reader.rows_per_round() for reader in self._readers)
-
     def fetch(
         self,
         positions: Ints,
@@ -130,7 +126,8 @@ class Fetcher:
             cluster.connection,
             [cluster.table(dataset, rank) for dataset in branch.datasets],
             ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs),
-            cluster.slots if shared else None,
+            cluster.slots,
+            shared=shared,
             row_bytes=row_bytes,
             decodes=decoded,
             timeout=timeout,

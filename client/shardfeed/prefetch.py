@@ -12,7 +12,7 @@ from shardfeed.batch import Batch
 from shardfeed.errors import ShardfeedError, UnavailableError
 from shardfeed.order.steps import Steps
 
-_DEPTH = 4
+DEPTH = 4
 _MOST_BYTES_IN_FLIGHT = 1 << 30
 _BLOCKS_AHEAD = 2
 _JOIN_SECONDS = 5.0
@@ -48,7 +48,7 @@ class Prefetcher:
         self._can_plan, self._can_fetch, self._can_take = (threading.Condition(lock) for _ in range(3))
         self._threads = [threading.Thread(target=self._plan, args=(blocks,), name="shardfeed-plan", daemon=True)]
         self._threads += [
-            threading.Thread(target=self._fetch, name="shardfeed-fetch", daemon=True) for _ in range(_DEPTH)
+            threading.Thread(target=self._fetch, name="shardfeed-fetch", daemon=True) for _ in range(DEPTH)
         ]
         for thread in self._threads:
             thread.start()
@@ -97,7 +97,7 @@ class Prefetcher:
 
     def _has_work(self) -> bool:
         count = len(self._chunks)
-        return bool(self._planned) and count < _DEPTH and count * self._assembler.step_bytes < _MOST_BYTES_IN_FLIGHT
+        return bool(self._planned) and count < DEPTH and count * self._assembler.step_bytes < _MOST_BYTES_IN_FLIGHT
 
     def _fetch(self) -> None:
         while self._fetch_one():

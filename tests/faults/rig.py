@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
+from shardfeed.assemble import CHUNK_STEPS
+from shardfeed.prefetch import DEPTH
 from shardfeed.transforms import Plugin
 from shardfeed.v1.transform_pb2 import Operation
 from tests.support.cluster import ProcessCluster, wait_until
@@ -22,7 +24,7 @@ OPTIONS = {"batch_size": 4, "seed": 11, "epoch": 0}
 EPOCHS = 3
 STEPS = 1000
 # More steps than a loader fetches ahead, so the last of them are asked for after whatever has just happened.
-BEYOND_PREFETCH = 700
+BEYOND_PREFETCH = (DEPTH + 1) * CHUNK_STEPS + 60
 
 
 class Rig(ProcessCluster):

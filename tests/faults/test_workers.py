@@ -11,7 +11,7 @@ import shardfeed
 from tests.faults.rig import OPTIONS
 from tests.support.cluster import wait_until
 from tests.support.corpus import digest
-from tests.worker.calling import Caller
+from tests.worker.calling import Caller, merged
 
 
 def test_a_killed_worker_is_passed_over_and_used_again_once_it_is_back(rig):
@@ -79,7 +79,7 @@ def test_sigterm_lets_reads_end_and_the_others_take_over(rig, gate):
         leaver.terminate()
         wait_until(lambda: rig.get(f"/v1/workers/{leaver.name}")["state"] == "left", "the worker to say that it goes")
         gate.open()
-        assert reading.result().data == rig.rows[5].tobytes()
+        assert merged(reading).data == rig.rows[5].tobytes()
         trainers.advance()
         assert leaver.wait() == 0
         trainers.advance()

@@ -36,10 +36,10 @@ class Caller:
         return pb.ReadRequest(spec=spec, ids=[ids], seeds=ids if operations else None, **more)
 
     def read(self, request):
-        return self.stub.Read(request, **self.how)
+        return merged(self.stub.Read(request, **self.how))
 
     def start(self, request):
-        return self.stub.Read.future(request, **self.how)
+        return self.stub.Read(request, **self.how)
 
     def stream(self, **request):
         return self.stub.StreamBatches(pb.BatchesRequest(**request), **self.how)
@@ -47,6 +47,13 @@ class Caller:
     def healthy(self):
         reply = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), SECONDS)
         return reply.status == reply.SERVING
+
+
+def merged(replies):
+    """A Read's replies as one, with all the data."""
+    *pieces, last = replies
+    last.data = b"".join(piece.data for piece in pieces)
+    return last
 
 
 def outcome(call, *arguments):

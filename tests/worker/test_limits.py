@@ -41,7 +41,7 @@ def test_a_greedy_client_is_refused_while_others_and_health_checks_are_served(al
     with alone.trainers() as others:
         others.advance()
     gate.open()
-    statuses = [outcome(call.result)[0] for call in calls]
+    statuses = [outcome(list, call)[0] for call in calls]
     assert (statuses.count("OK"), statuses.count("RESOURCE_EXHAUSTED")) == (64, 600 - 64)
 
 

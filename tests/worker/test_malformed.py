@@ -102,10 +102,10 @@ def test_any_request_gets_rows_or_a_plain_refusal(alone, caller):
 
 def test_damaged_bytes_get_rows_or_a_plain_refusal(caller):
     whole = caller.request([1, 2, 3], padding={"multiple": 8}, steps=[1, 2]).SerializeToString()
-    read, random = caller.channel.unary_unary("/shardfeed.v1.Worker/Read"), np.random.default_rng(0)
+    read, random = caller.channel.unary_stream("/shardfeed.v1.Worker/Read"), np.random.default_rng(0)
     for at in range(len(whole)):
         for damaged in (whole[:at], whole[:at] + random.bytes(1) + whole[at + 1 :]):
-            status, details = outcome(lambda message: read(message, **caller.how), damaged)
+            status, details = outcome(lambda message: list(read(message, **caller.how)), damaged)
             assert status in ANSWERS, details
 
 

@@ -13,6 +13,7 @@ from shardfeed.arrays import Array
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest
 
 _DATA_TAG = ReadReply.DATA_FIELD_NUMBER << 3 | 2
+_LARGE_BLOCK_BYTES = 16 << 20
 
 
 def data_header(size: int) -> bytes:
@@ -34,6 +35,9 @@ def _parse(message: bytes) -> tuple[ReadReply, Array]:
     return ReadReply.FromString(message[start + size :]), np.frombuffer(message, np.uint8, size, start)
 
 
-def read_method(channel: grpc.Channel) -> grpc.UnaryUnaryMultiCallable[ReadRequest, tuple[ReadReply, Array]]:
-    """Worker.Read, giving the reply and a read-only view of its data."""
-    return channel.unary_unary("/shardfeed.v1.Worker/Read", ReadRequest.SerializeToString, _parse)
+def read_method(channel: grpc.Channel) -> grpc.UnaryStreamMultiCallable[ReadRequest, tuple[ReadReply, Array]]:
+    """Worker.Read, giving each reply and a read-only view of its data."""
+    # glibc gives freed messages back to the kernel, at the cost of fresh pages for the next, until it has once seen
+    # a larger block freed. This one is never touched.
+    np.empty(_LARGE_BLOCK_BYTES, np.uint8)
+    return channel.unary_stream("/shardfeed.v1.Worker/Read", ReadRequest.SerializeToString, _parse)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import grpc
 import numpy as np
@@ -20,11 +19,8 @@ from shardfeed.transport.routing import Peer, Table, pick_near, route
 from shardfeed.transport.slots import SlotPool, slot_of
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
 
-# gRPC is fastest with messages of about this size.
-MESSAGE_BYTES = 2 << 20
 MAX_REQUEST_ROWS = 1 << 20
 MAX_REPLY_BYTES = 1 << 30
-_CALLS_PER_WORKER = 2
 # A worker that answers pings but not requests is passed over, if there is another, after this long or ten times the
 # usual wait. The wait doubles with each retry, so work that is merely slow gets done.
 _PATIENCE_SECONDS = 4.0
@@ -81,40 +77,35 @@ class _Call:
     steps: Sequence[int] = ()
     buffer: Array | None = None
     started: float = 0.0
+    replies: Iterator[tuple[ReadReply, Array]] = field(init=False)
 
 
 class Reader:
-    """Reads one spec, from any number of threads. `pool` is None to keep rows in the gRPC stream."""
+    """Reads one spec, from any number of threads. `shared` lets workers write into slots of `pool`."""
 
     def __init__(
         self,
         connection: Connection,
         tables: Sequence[Table],
         spec: ReadSpec,
-        pool: SlotPool | None,
+        pool: SlotPool,
         *,
+        shared: bool,
         row_bytes: float,
         decodes: bool,
         timeout: float,
         costs: Costs,
     ) -> None:
-        self.row_bytes = row_bytes
-        """The expected size of a row in a reply."""
+        self._row_bytes = row_bytes  # as expected in a reply
         self._connection = connection
         self._tables = tables
         self._spec = spec
         self._pool = pool
+        self._shared = shared
         self._decodes = decodes
         self._timeout = timeout
         self._costs = costs
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
-
-    def rows_per_round(self) -> float:
-        """The rows that make one message for each worker. Shared memory sets no such limit."""
-        workers = self._tables[0].assigned()
-        if self._pool and all(peer.near for peer in workers):
-            return MAX_REQUEST_ROWS
-        return max(1, len(workers)) * MESSAGE_BYTES / self.row_bytes
 
     def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> list[Part]:
         """Parts that cover `rows`. A worker on this host that gives them all pads them too, by the sizes in `steps`."""
@@ -162,64 +153,42 @@ class Reader:
     def _divide(self, rows: Rows, steps: Sequence[int], began: float, retrying: bool) -> list[_Call]:
         """Decoded images go by shard even on this host, so that each worker caches only its own share."""
         count = len(rows.places)
-        most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self.row_bytes)))
-        near = pick_near(self._tables) if self._pool and not (self._decodes or retrying) and count <= most else None
+        most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self._row_bytes)))
+        near = pick_near(self._tables) if self._shared and not (self._decodes or retrying) and count <= most else None
         if near:
             return [_Call(near, rows, len(self._tables[0].complete()) > 1, steps)]
         calls = []
         for peer, taken, has_spare in route(self._tables, rows.ids, began):
-            shared = self._pool and peer.near
-            if len(taken) == count and shared and count <= most:
-                return [_Call(peer, rows, has_spare, steps)]
-            size = most if shared else max(1, min(most, int(MESSAGE_BYTES / self.row_bytes)))
-            pieces = max(-(-len(taken) // most), min(len(taken), round(len(taken) / size)))
-            calls += [_Call(peer, rows[piece], has_spare) for piece in np.array_split(taken, pieces)]
+            if len(taken) == count <= most:
+                return [_Call(peer, rows, has_spare, steps if self._shared and peer.near else ())]
+            calls += [_Call(peer, rows[taken[at : at + most]], has_spare) for at in range(0, len(taken), most)]
         return calls
 
     def _run(
         self, calls: list[_Call], parts: list[Part], patience: float, limit: float
     ) -> list[tuple[Rows, Exception]]:
-        """Adds the answers to `parts`, and gives the rows that got none."""
-        queues: dict[str, list[_Call]] = {}
-        for call in reversed(calls):
-            queues.setdefault(call.peer.address, []).append(call)
+        """Adds the answers to `parts`, and gives the rows that got none. Each worker has one call at a time."""
         failures: list[tuple[Rows, Exception]] = []
-        running: list[tuple[_Call, Any]] = []
-
-        def start(queue: list[_Call]) -> None:
-            call = queue.pop()
-            method = self._connection.stub(call.peer.address, read_method)
-            request = self._request(call)
-            timeout = min(patience, limit) if call.has_spare else limit
-            metadata = self._connection.metadata(call.peer.address)
-            call.started = time.monotonic()
-            if len(calls) == 1:  # a blocking call needs no other thread, and so no hand-over of the GIL
-                running.append((call, lambda: method(request, timeout, metadata)))
-            else:
-                running.append((call, method.future(request, timeout, metadata).result))
-
-        for queue in queues.values():
-            for _ in range(min(_CALLS_PER_WORKER, len(queue))):
-                start(queue)
-        while running:
-            call, wait = running.pop(0)
-            queue = queues[call.peer.address]
-            try:
-                reply, data = wait()
-            except grpc.RpcError as error:
-                failure = self._fail(call, error)
-                failures += [(each.rows, failure) for each in (call, *queue)]
-                queue.clear()
-                continue
-            if queue:
-                start(queue)
-            parts.append(self._accept(call, reply, data))
+        while calls:
+            now = list({call.peer.address: call for call in calls}.values())
+            for call in now:
+                request, address = self._request(call), call.peer.address
+                timeout = min(patience, limit) if call.has_spare else limit
+                call.started = time.monotonic()
+                method = self._connection.stub(address, read_method)
+                call.replies = method(request, timeout, self._connection.metadata(address))
+            for call in now:
+                try:
+                    parts.append(self._accept(call))
+                except grpc.RpcError as error:
+                    failures.append((call.rows, self._fail(call, error)))
+            calls = [call for call in calls if not call.started]
         return failures
 
     def _request(self, call: _Call) -> ReadRequest:
         rows, offer = call.rows, None
-        if self._pool and call.peer.shares_memory is not False:
-            call.buffer = self._pool.lease(min(MAX_REPLY_BYTES, int(1.5 * self.row_bytes * len(rows.places)) + 4096))
+        if self._shared and call.peer.shares_memory is not False:
+            call.buffer = self._pool.lease(min(MAX_REPLY_BYTES, int(1.5 * self._row_bytes * len(rows.places)) + 4096))
             slot = slot_of(call.buffer)
             assert slot
             slot.hold()
@@ -233,9 +202,17 @@ class Reader:
             slot=offer,
         )
 
-    def _accept(self, call: _Call, reply: ReadReply, data: Array) -> Part:
+    def _accept(self, call: _Call) -> Part:
+        data: Array = np.empty(0, np.uint8)
+        streamed = 0
+        for reply, piece in call.replies:
+            if len(piece) == reply.size:
+                data = piece
+            elif len(piece):
+                data = data if streamed else self._pool.lease(reply.size)[: reply.size]
+                data[streamed : streamed + len(piece)] = piece
+            streamed += len(piece)
         seconds = time.monotonic() - call.started
-        streamed = len(data)
         if slot := slot_of(call.buffer):
             slot.answered()
             call.peer.shares_memory = reply.slot_open
@@ -244,7 +221,7 @@ class Reader:
         if not reply.bad:
             # It rises at once and falls slowly: a slot that is too small costs far more than one that is too large.
             row_bytes = max(1.0, reply.size / len(call.rows.places))
-            self.row_bytes = max(row_bytes, 0.75 * self.row_bytes + 0.25 * row_bytes)
+            self._row_bytes = max(row_bytes, 0.75 * self._row_bytes + 0.25 * row_bytes)
         self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
         costs = self._costs
         with costs.lock:

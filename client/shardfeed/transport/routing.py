@@ -89,10 +89,6 @@ class Table:
             return lists, np.zeros(len(ids), np.int64)
         return lists, of_shard[self._shards(ids)]
 
-    def assigned(self) -> list[Peer]:
-        """The workers that are some shard's first choice."""
-        return list({readers[0].address: readers[0] for readers in self._state[0] if readers}.values())
-
     def complete(self) -> list[Peer]:
         """The workers that can read every shard."""
         return self._state[2]

@@ -16,7 +16,7 @@ class WorkerStub(object):
         Args:
             channel: A grpc.Channel.
         """
-        self.Read = channel.unary_unary(
+        self.Read = channel.unary_stream(
                 '/shardfeed.v1.Worker/Read',
                 request_serializer=shardfeed_dot_v1_dot_worker__pb2.ReadRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_worker__pb2.ReadReply.FromString,
@@ -35,6 +35,8 @@ class WorkerServicer(object):
 
     def Read(self, request, context):
         """Gives rows by sample id. The same request always gets the same values. This is what the Python library calls.
+        Unless the data is in the slot, it comes first, in messages that have only `data` and `size`. The last message has
+        the other fields. Nothing may be used until the call has succeeded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -51,7 +53,7 @@ class WorkerServicer(object):
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Read': grpc.unary_unary_rpc_method_handler(
+            'Read': grpc.unary_stream_rpc_method_handler(
                     servicer.Read,
                     request_deserializer=shardfeed_dot_v1_dot_worker__pb2.ReadRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_worker__pb2.ReadReply.SerializeToString,
@@ -84,7 +86,7 @@ class Worker(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Worker/Read',
+        return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Worker/Read',
             shardfeed_dot_v1_dot_worker__pb2.ReadRequest.SerializeToString,
             shardfeed_dot_v1_dot_worker__pb2.ReadReply.FromString,
             options, channel_credentials,

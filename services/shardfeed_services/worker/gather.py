@@ -6,9 +6,11 @@ import mmap
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
+from llvmlite import ir
 
-from shardfeed.arrays import Array, Ints
+from shardfeed.arrays import Array
 
 _memcpy = numba.types.ExternalFunction("memcpy", numba.intp(numba.intp, numba.intp, numba.intp))
 _memset = numba.types.ExternalFunction("memset", numba.intp(numba.intp, numba.int32, numba.intp))
@@ -17,6 +19,8 @@ _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.intp, numba
 _PAGE = mmap.PAGESIZE
 _WILL_NEED = mmap.MADV_WILLNEED
 _PATTERN_BYTES = 4096
+_AHEAD = 4
+_AHEAD_BYTES = 1024
 _INTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
 
 
@@ -25,29 +29,55 @@ def address_of(array: Array) -> int:
     return address
 
 
-def gather(sources: Ints, sizes: Ints, target: int, room: Ints, fill: Array, left: bool) -> None:
-    """Gives row i the next room[i] bytes from `target` on: sizes[i] from sources[i], and `fill` after or before them.
+def pattern_of(value: Array) -> Array | None:
+    """What `gather` pads with: None for zeros."""
+    return np.full(_PATTERN_BYTES // value.itemsize, value) if value.tobytes().strip(b"\0") else None
 
-    The caller keeps all that memory mapped, and sees to it that room[i] >= sizes[i].
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
+        return context.get_dummy_value()
+
+    return numba.void(numba.intp), generate
+
+
+@numba.njit(nogil=True, inline="always")  # type: ignore[untyped-decorator]
+def _fill(target: int, size: int, pattern: int) -> None:
+    if pattern:
+        for done in range(0, size, _PATTERN_BYTES):
+            _memcpy(target + done, pattern, min(_PATTERN_BYTES, size - done))
+    elif size > 0:
+        _memset(target, 0, size)
+
+
+@numba.njit(numba.void(_INTS, _INTS, _INTS, numba.boolean, *[numba.intp] * 5), nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def gather(
+    sources: Any, sizes: Any, ends: Any, left: bool, pattern: int, first: int, low: int, high: int, base: int
+) -> None:
+    """Writes bytes low:high of a block, in which byte i has the address base + i. `first` is the row that has `low`.
+
+    Row i ends at ends[i]. It has sizes[i] bytes from sources[i], and padding after them or, if `left`, before.
+    The caller keeps all that memory mapped, and sees to it that every row has room.
     """
-    pattern = np.full(_PATTERN_BYTES // fill.itemsize, fill) if fill.tobytes().strip(b"\0") else None
-    _gather(sources, sizes, target, room, 0 if pattern is None else address_of(pattern), left)
-
-
-@numba.njit(numba.void(_INTS, _INTS, numba.intp, _INTS, numba.intp, numba.boolean), nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def _gather(sources: Any, sizes: Any, target: int, room: Any, pattern: int, left: bool) -> None:
-    for row in range(len(sources)):
-        size = sizes[row]
-        gap = room[row] - size
-        _memcpy(target + gap if left else target, sources[row], size)
-        if gap:
-            start = target if left else target + size
-            if pattern:
-                for done in range(0, gap, _PATTERN_BYTES):
-                    _memcpy(start + done, pattern, min(_PATTERN_BYTES, gap - done))
-            else:
-                _memset(start, 0, gap)
-        target += room[row]
+    for row in range(first, len(sources)):
+        start, end = ends[row - 1] if row else 0, ends[row]
+        if start >= high:
+            break
+        if row + _AHEAD < len(sources):
+            # Short rows at random places cost a wait for memory each, unless several are on their way at once.
+            for line in range(0, min(sizes[row + _AHEAD], _AHEAD_BYTES), 64):
+                _prefetch(sources[row + _AHEAD] + line)
+        values = end - sizes[row] if left else start
+        begin, stop = max(values, low), min(values + sizes[row], high)
+        if stop > begin:
+            _memcpy(base + begin, sources[row] + begin - values, stop - begin)
+        begin = max(start if left else values + sizes[row], low)
+        _fill(base + begin, min(values if left else end, high) - begin, pattern)
 
 
 @numba.njit(numba.void(_INTS, _INTS), nogil=True, cache=True)  # type: ignore[untyped-decorator]

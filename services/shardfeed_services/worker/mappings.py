@@ -11,14 +11,17 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from shardfeed.arrays import Array
+from shardfeed.arrays import Array, Ints
 from shardfeed.errors import BusyError, DataError
+from shardfeed_services.resources import memory_limit
+from shardfeed_services.worker import gather
 from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.index.files import File, file_of, open_regular
 
 _MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
 _IDLE_SECONDS = 600.0
 _COLD_SECONDS = 1.0
+_EXTENT_BYTES = 512 << 10
 
 
 class Mappings:
@@ -29,6 +32,8 @@ class Mappings:
         self._used: set[File] = set()
         self._swept_at = time.monotonic()
         self._room = min(_MAX_MAPPINGS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)  # each holds a descriptor
+        self._fitting_bytes = memory_limit() // 2
+        self._announced: set[int] = set()
         self._disk_reads = 0
         self._cold_until = 0.0
 
@@ -47,6 +52,20 @@ class Mappings:
         """Whether reads have lately gone to the disk. If not, announcing rows would cost more than copying them."""
         return time.monotonic() < self._cold_until
 
+    def announce(self, addresses: Ints, sizes: Ints, field_bytes: int) -> None:
+        """Has the kernel start on these rows. Of a dataset that fits in memory, it reads their neighbours too.
+
+        Those will all be wanted within the epoch, and a disk gives large extents several times faster.
+        """
+        if field_bytes < self._fitting_bytes:
+            firsts = addresses // _EXTENT_BYTES
+            counts = (addresses + sizes - 1) // _EXTENT_BYTES - firsts + 1
+            extents = (firsts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
+            new = set(extents.tolist()) - self._announced
+            self._announced |= new
+            addresses, sizes = np.array(sorted(new), np.int64) * _EXTENT_BYTES, np.full(len(new), _EXTENT_BYTES)
+        gather.announce(addresses, sizes)
+
     def reached_disk(self) -> bool:
         """Whether this process has read from a disk since it last asked."""
         usage = resource.getrusage(resource.RUSAGE_SELF)
@@ -60,9 +79,10 @@ class Mappings:
         if time.monotonic() - self._swept_at > _IDLE_SECONDS:
             used, self._used, self._swept_at = self._used, set(), time.monotonic()
             self._mapped = {file: mapping for file, mapping in self._mapped.copy().items() if file in used}
+            self._announced = set()
 
     def clear(self) -> None:
-        self._mapped = {}
+        self._mapped, self._announced = {}, set()
 
 
 def check(file: File) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,10 +29,10 @@ from shardfeed_services.worker.stored import Access, Stored
 MAX_REQUEST_CELLS = 1 << 23  # rows x columns
 MAX_SPEC_BYTES = 4 << 20
 _CELL_BYTES = 96  # of locations, shapes and addresses, while it is read
-_ALIGNMENT = 64
 # Decoded rows are made this much at a time, so that memory is reserved as it is used.
 _SLICE_BYTES = 64 << 20
-_NEVER_ZERO = 1e-9
+# gRPC is fastest with messages of about this size, which stay in the processor's cache while it copies them.
+_MESSAGE_BYTES = 1 << 20
 
 # A bytes object may be filled in until someone else has seen it. gRPC takes nothing but bytes.
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
@@ -60,8 +59,8 @@ class Reads:
             stats.MergeFrom(self._stats)
         return stats
 
-    def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> bytes:
-        """A serialized ReadReply. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+    def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> Iterator[bytes]:
+        """Serialized replies. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
         spec = request.spec.SerializeToString(deterministic=True)
         if len(spec) > MAX_SPEC_BYTES:
             raise LimitError(f"the columns and transforms take {len(spec):,} bytes; the limit is {MAX_SPEC_BYTES:,}")
@@ -107,20 +106,30 @@ class Reads:
             access.confirm()
             reply.bad.extend(BadSample(row=row, message=message) for row, message in access.bad.items())
             self._count(reply, 0)
-            return reply.SerializeToString()
+            yield reply.SerializeToString()
+            return
         rows |= {number: values.rows() for number, values in stored.items()}
         layouts: list[Layout] = []
         for number, column in enumerate(recipe.columns):
-            layouts.append(Layout(rows[number], -(-reply.size // _ALIGNMENT) * _ALIGNMENT, column.pad, bounds))
+            layouts.append(Layout(rows[number], reply.size, column.pad, bounds))
             if layouts[-1].end > MAX_REPLY_BYTES:
                 raise LimitError(
                     f"the reply would have {layouts[-1].end:,} bytes, and the limit is {MAX_REPLY_BYTES:,}"
                 )
             reply.size = layouts[-1].end
             reply.blocks.append(layouts[-1].block)
-        message = self._write(reply, layouts, slot, access, started)
+        reply.read_seconds = time.perf_counter() - started - reply.decode_seconds
+        reply.disk_seconds = access.disk_seconds
+        if slot is not None and reply.size <= len(slot):
+            self._copy(reply, layouts, 0, reply.size, address_of(slot))
+        else:
+            reserve(2 * min(reply.size, _MESSAGE_BYTES))  # gRPC makes a copy
+            for low in range(0, reply.size, _MESSAGE_BYTES):
+                yield self._message(reply, layouts, low, min(low + _MESSAGE_BYTES, reply.size))
+        access.confirm()
+        reply.disk_seconds = min(reply.disk_seconds, reply.read_seconds) * self.mappings.reached_disk()
         self._count(reply, len(ids[0]) if stored or recipe.groups else 0)
-        return message
+        yield reply.SerializeToString()
 
     def _compile(self, serialized: bytes) -> Recipe:
         spec = ReadSpec.FromString(serialized)
@@ -171,37 +180,24 @@ class Reads:
             for number, column, values, last in zip(group.columns, columns, made, channels_last, strict=True)
         }
 
-    def _write(
-        self, reply: ReadReply, layouts: list[Layout], slot: Array | None, access: Access, started: float
-    ) -> bytes:
-        """Copies the rows into the slot if they fit, or else straight into the message."""
-        # A double takes the same room whatever its value, unless that is 0.
-        reply.read_seconds = reply.disk_seconds = _NEVER_ZERO
-        message, header = b"", data_header(reply.size)
-        if slot is not None and reply.size <= len(slot):
-            address = address_of(slot)
-        else:
-            access.reserve(2 * reply.size)  # gRPC makes a copy
-            message = _new_bytes(None, len(header) + reply.size + reply.ByteSize())
-            address = address_of(np.frombuffer(message, np.uint8)) + len(header)
-            ctypes.memmove(address - len(header), header, len(header))
-            for layout, following in itertools.pairwise(layouts):  # never send what memory held before
-                ctypes.memset(address + layout.end, 0, following.block.offset - layout.end)
+    def _message(self, reply: ReadReply, layouts: list[Layout], low: int, high: int) -> bytes:
+        """Copies a stretch of the data straight into a message."""
+        header, rest = data_header(high - low), ReadReply(size=reply.size).SerializeToString()
+        message: bytes = _new_bytes(None, len(header) + high - low + len(rest))
+        address = address_of(np.frombuffer(message, np.uint8)) + len(header)
+        ctypes.memmove(address - len(header), header, len(header))
+        ctypes.memmove(address + high - low, rest, len(rest))
+        self._copy(reply, layouts, low, high, address)
+        return message
+
+    def _copy(self, reply: ReadReply, layouts: list[Layout], low: int, high: int, address: int) -> None:
         with self._copying:
             wall, cpu = time.perf_counter(), time.thread_time()
             for layout in layouts:
-                layout.write(address)
-            stalled = time.perf_counter() - wall - (time.thread_time() - cpu)
-        access.confirm()
-        seconds = time.perf_counter() - started - reply.decode_seconds
-        disk_seconds = (stalled + access.disk_seconds) * self.mappings.reached_disk()
-        reply.read_seconds, reply.disk_seconds = max(seconds, _NEVER_ZERO), max(min(disk_seconds, seconds), _NEVER_ZERO)
-        rest = reply.SerializeToString()
-        if not message:
-            return rest
-        assert len(header) + reply.size + len(rest) == len(message)
-        ctypes.memmove(address + reply.size, rest, len(rest))
-        return message
+                layout.write(low, high, address)
+            seconds = time.perf_counter() - wall
+            reply.read_seconds += seconds
+            reply.disk_seconds += max(0.0, seconds - (time.thread_time() - cpu))
 
     def _count(self, reply: ReadReply, samples: int) -> None:
         with self._stats_lock:

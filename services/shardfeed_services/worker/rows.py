@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,9 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed.padding import Pad
 from shardfeed.v1.worker_pb2 import Block
-from shardfeed_services.worker.gather import address_of, gather
+from shardfeed_services.worker.gather import address_of, gather, pattern_of
+
+_ALIGNMENT = 64
 
 
 @dataclass
@@ -51,10 +54,11 @@ class Rows:
 class Layout:
     """One column's block. With `pad` and the `bounds` of steps, it is padded if its first dimension is all it takes."""
 
-    def __init__(self, rows: Rows, offset: int, pad: Pad | None, bounds: Ints | None) -> None:
+    def __init__(self, rows: Rows, start: int, pad: Pad | None, bounds: Ints | None) -> None:
         self._rows = rows
-        self._room = rows.sizes
-        self._fill = np.zeros((), rows.dtype)
+        self._start, offset = start, -(-start // _ALIGNMENT) * _ALIGNMENT
+        room = rows.sizes
+        self._pattern = None
         self._left = False
         shapes = rows.shapes
         varies = (shapes != shapes[0]).any(0) if len(shapes) > 1 else np.zeros(shapes.shape[1], np.bool_)
@@ -65,14 +69,22 @@ class Layout:
             if (padded[:, 1:] == shapes[0, 1:]).all() and pad.dtype(rows.dtype) == rows.dtype:
                 varies[0] = True
                 self.block.widths.extend(padded[:, 0].tolist())
-                self._room = (padded.prod(1) * rows.dtype.itemsize).repeat(np.diff(bounds))
-                self._fill, self._left = np.array(pad.value, rows.dtype), pad.left
+                room = (padded.prod(1) * rows.dtype.itemsize).repeat(np.diff(bounds))
+                self._pattern, self._left = pattern_of(np.array(pad.value, rows.dtype)), pad.left
         self.block.shape.extend(np.where(varies, -1, shapes[0]).tolist())
         if varies.any():
             self.block.shapes = shapes.tobytes()
+        self._ends = room.cumsum()
         # Summed as floats, which cannot wrap around. They are exact far beyond any size that is allowed.
-        self.end = offset + int(self._room.sum(dtype=np.float64))
+        self.end = offset + int(room.sum(dtype=np.float64))
 
-    def write(self, data_address: int) -> None:
-        rows = self._rows
-        gather(rows.addresses, rows.sizes, data_address + self.block.offset, self._room, self._fill, self._left)
+    def write(self, low: int, high: int, address: int) -> None:
+        """Writes whatever it has of bytes low:high of the data, at `address` for `low`. Stretches start aligned."""
+        rows, offset = self._rows, self.block.offset
+        if low <= self._start < high:  # never send what memory held before
+            ctypes.memset(address + self._start - low, 0, offset - self._start)
+        base, low, high = address - low + offset, max(low - offset, 0), min(high, self.end) - offset
+        if low < high:
+            pattern = 0 if self._pattern is None else address_of(self._pattern)
+            first = self._ends.searchsorted(low, "right") if low else 0
+            gather(rows.addresses, rows.sizes, self._ends, self._left, pattern, first, low, high, base)

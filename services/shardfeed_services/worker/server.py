@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import platform
 import re
 import resource
 import threading
@@ -42,6 +44,7 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
     with suppress(ValueError):  # macOS has a hard limit that cannot be reached
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     survive_bus_errors()
+    _keep_freed_memory()
     with ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(security.connect(settings.security, settings.coordinators))))
         processor = stack.enter_context(Processor(settings.threads, settings.cache_bytes, settings.plugins))
@@ -76,6 +79,14 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
         heartbeat.leave()
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands freed messages and images back to the kernel, and fresh pages then cost more than the copy."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 16 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+
+
 def _advertised(settings: WorkerSettings, listener: Listener) -> str:
     given = settings.advertise
     if given and re.fullmatch(r"(\[.*]|[^:]*):\d+", given):
@@ -94,14 +105,14 @@ class _Service:
     def add_to(self, server: grpc.Server) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             # On the wire every call is a stream. Taken as one, a call is admitted before its request is received.
-            "Read": grpc.stream_unary_rpc_method_handler(self._read),
+            "Read": grpc.stream_stream_rpc_method_handler(self._read),
             "StreamBatches": grpc.unary_stream_rpc_method_handler(
                 self._stream, worker_pb2.BatchesRequest.FromString, worker_pb2.Batch.SerializeToString
             ),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("shardfeed.v1.Worker", handlers)])
 
-    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         with self._admission.admit(context.peer(), context.add_callback) as reserve:
             message = next(messages, b"")
             reserve(_REQUEST_COPIES * len(message))
@@ -109,7 +120,7 @@ class _Service:
                 request = worker_pb2.ReadRequest.FromString(message)
             except DecodeError:
                 raise ValueError("the request is not a ReadRequest message") from None
-            return self._reads.read(request, reserve, context.is_active)
+            yield from self._reads.read(request, reserve, context.is_active)
 
     def _stream(self, request: worker_pb2.BatchesRequest, context: grpc.ServicerContext) -> Iterator[worker_pb2.Batch]:
         with self._admission.admit(context.peer(), context.add_callback, MAX_STREAMS // 2) as reserve:

@@ -13,7 +13,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker import mappings
 from shardfeed_services.worker.bus_errors import Mapping
-from shardfeed_services.worker.gather import address_of, announce
+from shardfeed_services.worker.gather import address_of
 from shardfeed_services.worker.index.files import File
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.rows import Rows
@@ -113,7 +113,7 @@ class Stored:
                 self._memory[number] = memory
         if access.mapped.cold and self._memory:
             addresses = self._addresses()
-            announce(addresses[addresses > 0], self._sizes[addresses > 0])
+            access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
 
     def rows(self) -> Rows:
         """All the values. The rows must all be good."""
