@@ -33,6 +33,8 @@ def test_masked_samples_become_filler_and_steps_stay_equal(feed, corpus, batch_s
     again = data.loader(batch_size, on_error="mask", epoch=0, transport="grpc")
     assert list(map(digest, again)) == list(map(digest, batches))
     assert "0011.png cannot be read" in caplog.text
+    undecoded = data.loader(batch_size, on_error="mask", decode=False)
+    assert sorted(i for batch in undecoded for i in batch.ids[batch.valid]) == sorted(set(range(20)) - {11})
 
 
 @pytest.mark.parametrize("batch_size", [2, 200])

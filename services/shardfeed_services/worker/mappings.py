@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import resource
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ _MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
 _IDLE_SECONDS = 600.0
 _COLD_SECONDS = 1.0
 _EXTENT_BYTES = 512 << 10
+_OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+_TURN_SECONDS = 0.25
 
 
 class Mappings:
@@ -34,6 +37,7 @@ class Mappings:
         self._room = min(_MAX_MAPPINGS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)  # each holds a descriptor
         self._fitting_bytes = memory_limit() // 2
         self._announced: set[int] = set()
+        self._turn = threading.Lock()
         self._disk_reads = 0
         self._cold_until = 0.0
 
@@ -66,6 +70,19 @@ class Mappings:
             addresses, sizes = np.array(sorted(new), np.int64) * _EXTENT_BYTES, np.full(len(new), _EXTENT_BYTES)
         gather.announce(addresses, sizes)
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """For a loop of system calls. Several at once would pass the GIL to and fro at each, and go slower in all.
+
+        If the turn is long in coming, the file system is what is slow, and the caller goes ahead beside the others.
+        """
+        ours = self._turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            yield
+        finally:
+            if ours:
+                self._turn.release()
+
     def reached_disk(self) -> bool:
         """Whether this process has read from a disk since it last asked."""
         usage = resource.getrusage(resource.RUSAGE_SELF)
@@ -95,9 +112,15 @@ def check(file: File) -> None:
 
 def read(file: File, offset: int, size: int) -> Array:
     """Bytes of a file that is not mapped."""
-    with _opened(file) as descriptor:
-        data = os.pread(descriptor, size, offset)
-        _compare(file, os.fstat(descriptor))
+    try:
+        descriptor = os.open(file.path, _OPEN_FLAGS)
+        try:
+            data = os.pread(descriptor, size, offset)
+            _compare(file, os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _unreadable(file, error) from None
     if len(data) != size:
         raise DataError(f"{file.path} gave {len(data):,} bytes at offset {offset:,}, where {size:,} were expected")
     return np.frombuffer(data, np.uint8)

@@ -91,7 +91,7 @@ class Reads:
                 for row in np.flatnonzero((values.lengths() != first[1]) & (values.lengths() >= 0)).tolist():
                     values.reject(row, f"it is not as long as {first[0]!r}, so the two cannot be packed together")
                 values.cut(windows[:, 0], windows[:, 1])
-            values.open()
+            values.open(cached=column.processed)
             stored[number] = values
         reply = ReadReply()
         if recipe.groups:
@@ -100,6 +100,7 @@ class Reads:
                 rows |= self._process(recipe, group, [stored.pop(n) for n in group.columns], ids, seeds, access, wanted)
             reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
             self._confirm_decoded(access, request.spec.datasets)
+        rows |= {number: values.rows() for number, values in stored.items()}
         slot = self.slots.open(request.slot) if request.HasField("slot") else None
         reply.slot_open = slot is not None
         if access.bad:
@@ -108,7 +109,6 @@ class Reads:
             self._count(reply, 0)
             yield reply.SerializeToString()
             return
-        rows |= {number: values.rows() for number, values in stored.items()}
         layouts: list[Layout] = []
         for number, column in enumerate(recipe.columns):
             layouts.append(Layout(rows[number], reply.size, column.pad, bounds))

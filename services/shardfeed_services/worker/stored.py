@@ -71,6 +71,7 @@ class Stored:
         self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
         self._memory: dict[int, Array] = {}
         self._unmapped: dict[int, File] = {}
+        self._singles: set[int] = set()
 
     def lengths(self) -> Ints:
         """Each sample's first dimension, or its size if it is no array; -1 for a bad one."""
@@ -88,8 +89,11 @@ class Stored:
         self._sizes = np.where(self._sizes < 0, -1, shapes[:, 0] * stride)
         self._shapes = shapes
 
-    def open(self) -> None:
-        """Checks and maps the files, notes the bad rows, and starts the disk on the others."""
+    def open(self, cached: bool) -> None:
+        """Checks and maps the files, notes the bad rows, and starts the disk on the others.
+
+        A file that is one sample is checked as it is read, unless its row may come from a cache instead.
+        """
         index, access, files = self._index, self._access, self._files
         for file in index.witnesses(self._ids):
             access.rely_on(file)
@@ -101,29 +105,37 @@ class Stored:
             files = files[rows]
         if not len(files):
             return
-        numbers, firsts = ([files[0]], [0]) if (files == files[0]).all() else np.unique(files, return_index=True)
-        for number, size in zip(map(int, numbers), self._sizes[firsts if rows is None else rows[firsts]], strict=True):
-            file = index.file(number)
-            if file.size - size < _HEADER_BYTES and index.file_count > len(index.dataset.fields) + 1:
-                self._open_single(number, file)
-                continue
-            if (memory := access.map(file)) is None:
-                self._unmapped[number] = file
-            else:
+        numbers, firsts = (files[:1], [0]) if (files == files[0]).all() else np.unique(files, return_index=True)
+        sizes = self._sizes[firsts if rows is None else rows[firsts]].tolist()
+        many = index.file_count > len(index.dataset.fields) + 1
+        for number, file, size in zip(numbers.tolist(), index.files(numbers.astype(np.int64)), sizes, strict=True):
+            if many and file.size - size < _HEADER_BYTES:
+                self._singles.add(number)
+            elif (memory := access.map(file)) is not None:
                 self._memory[number] = memory
+                continue
+            self._unmapped[number] = file
+        if self._singles and (cached or access.mapped.cold):
+            self._check_singles(mappings.announce_file if access.mapped.cold else mappings.check)
         if access.mapped.cold and self._memory:
             addresses = self._addresses()
             access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
 
     def rows(self) -> Rows:
-        """All the values. The rows must all be good."""
+        """All the values. They are of no use if a row is bad, and it may find more that are."""
         addresses, loaded = self._addresses(), []
         if self._unmapped:
             rows = np.flatnonzero((addresses == 0) & (self._sizes > 0))
             self._access.reserve(int(self._sizes[rows].sum()))
-            for row in rows.tolist():
-                loaded.append(self._bytes(row))
-                addresses[row] = address_of(loaded[-1])
+            with self._access.mapped.turn():
+                for row in rows.tolist():
+                    try:
+                        loaded.append(self._bytes(row))
+                        addresses[row] = address_of(loaded[-1])
+                    except DataError as error:
+                        if self._files[row] not in self._singles:
+                            raise
+                        self.reject(row, str(error))
         return Rows(
             addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
         )
@@ -144,13 +156,14 @@ class Stored:
         message = f"sample {sample[0]} (key {key!r} in {path}) has a bad {self._field.name!r}: {cause}"
         self._access.bad.setdefault(row, message.encode(errors="backslashreplace").decode())
 
-    def _open_single(self, number: int, file: File) -> None:
-        try:
-            (mappings.announce_file if self._access.mapped.cold else mappings.check)(file)
-        except DataError as error:
-            for row in np.flatnonzero(self._files == number).tolist():
-                self.reject(row, str(error))
-        self._unmapped[number] = file
+    def _check_singles(self, check: Callable[[File], None]) -> None:
+        with self._access.mapped.turn():
+            for number in self._singles:
+                try:
+                    check(self._unmapped[number])
+                except DataError as error:
+                    for row in np.flatnonzero(self._files == number).tolist():
+                        self.reject(row, str(error))
 
     def _bytes(self, row: int) -> Array:
         number, offset, size = self._files.item(row), self._offsets.item(row), self._sizes.item(row)

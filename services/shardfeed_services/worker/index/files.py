@@ -6,10 +6,10 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from shardfeed.arrays import Array
+from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
 from shardfeed_services.worker.roots import Roots
@@ -132,6 +132,11 @@ class Files:
     def get(self, base: str, number: int) -> File:
         """One record."""
         return _record(base, self.names[number], self.targets[number], *(each[number] for each in self.numbers))[1]
+
+    def take(self, bases: Iterable[str], numbers: Ints) -> list[File]:
+        """Many records, each with its own base."""
+        columns = (each.take(numbers).tolist() for each in self.numbers)
+        return [file for _, file in map(_record, bases, self.names.take(numbers), self.targets.take(numbers), *columns)]
 
     def walk(self, base: str) -> Iterator[tuple[str, File]]:
         """Every record, with the path by which the scan named it."""

@@ -106,13 +106,22 @@ class Index:
         """The path of the source that holds a sample."""
         return str(self.dataset.sources[int(self._ends.searchsorted(id, "right"))].path)
 
+    def files(self, numbers: Ints) -> list[File]:
+        """Files that `locate` named, in rising order, as they were when they were indexed."""
+        own = int(numbers.searchsorted(len(self._values)))
+        found, numbers = [self._values[number] for number in numbers[:own]], numbers[own:]
+        if len(numbers) <= 1:  # the usual request, which has no use for arrays
+            return [*found, *map(self.file, numbers)]
+        held = (np.searchsorted(self._first_files, numbers, "right") - 1).tolist()
+        bases = {each: self._base(each) for each in set(held)}
+        return found + self._files.take(map(bases.__getitem__, held), numbers - len(self._values))
+
     def file(self, number: int) -> File:
-        """A file that `locate` named, as it was when it was indexed."""
+        """One of `files`."""
         number = int(number)
         if number < len(self._values):
             return self._values[number]
-        source = self.dataset.sources[self._held[bisect_right(self._first_files, number) - 1]]
-        return self._files.get(base_of(source.path), number - len(self._values))
+        return self._files.get(self._base(bisect_right(self._first_files, number) - 1), number - len(self._values))
 
     def witnesses(self, ids: Ints) -> Iterable[File]:
         """Files, besides the located ones, whose change makes these samples stale."""
@@ -120,6 +129,9 @@ class Index:
             return ()
         sources = [0] if len(self._ends) == 1 else np.unique(self._ends.searchsorted(ids, "right")).tolist()
         return [file for source in sources for file in self._witnesses.get(source, ())]
+
+    def _base(self, held: int) -> str:
+        return base_of(self.dataset.sources[self._held[held]].path)
 
     def _columns(self, field: str) -> FieldColumns:
         if field not in self._fields:
