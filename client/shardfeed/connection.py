@@ -19,6 +19,7 @@ from shardfeed.transport import forking
 T = TypeVar("T")
 Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
+DEFAULT_PORT = 7400
 DEFAULT_TIMEOUT_SECONDS = 300.0
 _ATTEMPT_SECONDS = 10.0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import logging
 import os
@@ -15,7 +16,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from shardfeed.cluster import Cluster
-from shardfeed.connection import Connection
+from shardfeed.connection import DEFAULT_PORT, Connection
 from shardfeed.dataset import Dataset
 from shardfeed.errors import UnavailableError
 from shardfeed.notes import notes_on
@@ -27,7 +28,7 @@ log = logging.getLogger("shardfeed")
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_DEFAULT_PORT = 7400
+_QUIET_SECONDS = 2.0
 _CONNECT_SECONDS = 30.0
 
 
@@ -42,8 +43,8 @@ def connect(
     address = address or os.environ.get("SHARDFEED_ADDRESS") or "127.0.0.1"
     given = [each.strip() for each in (address.split(",") if isinstance(address, str) else address)]
     if not all(re.fullmatch(r"(\[[\w:.%]+]|[\w.-]+)(:\d{1,5})?", each) for each in given):
-        raise ValueError(f"address is {address!r}; expected host:port, such as 'feed.example.com:{_DEFAULT_PORT}'")
-    addresses = [each if re.search(r":\d+$", each) else f"{each}:{_DEFAULT_PORT}" for each in given]
+        raise ValueError(f"address is {address!r}; expected host:port, such as 'feed.example.com:{DEFAULT_PORT}'")
+    addresses = [each if re.search(r":\d+$", each) else f"{each}:{DEFAULT_PORT}" for each in given]
     tls_ca = tls_ca or os.environ.get("SHARDFEED_TLS_CA")
     token = (token or os.environ.get("SHARDFEED_TOKEN", "")).strip()
     with ExitStack() as on_failure:
@@ -51,7 +52,12 @@ def connect(
             Feed(Connection(addresses, token, Path(tls_ca).read_bytes() if tls_ca else None))
         )
         # A wrong address or token is reported here, not at some later call.
-        feed.cluster.call("FindMissingArrays", coordinator_pb2.ArrayRefs(), _CONNECT_SECONDS)
+        greet = functools.partial(feed.cluster.call, "FindMissingArrays", coordinator_pb2.ArrayRefs())
+        try:
+            greet(_QUIET_SECONDS)
+        except UnavailableError:
+            log.warning("waiting for a coordinator at %s; `shardfeed serve` starts one", feed.address)
+            greet(_CONNECT_SECONDS)
         on_failure.pop_all()
     return feed
 
@@ -126,8 +132,11 @@ class Feed:
     def _locate(self, path: PathLike) -> str:
         """A relative path means what it does here, if anything. Otherwise the workers look under their roots."""
         text = os.path.expanduser(os.fspath(path))
+        if re.match(r"\w+://", text):
+            raise ValueError(f"{text} is a URL, expected a path; mount the store where the workers can see it")
         start = re.split(r"[*?[{]", text)[0]
-        here = self.cluster.private or (start and glob.glob(glob.escape(start) + "*" * (start != text)))
+        found = start and glob.glob(glob.escape(start) + "*" * (start != text))
+        here = self.cluster.private or found or os.path.exists(f"{text}.idx")  # Megatron's files go by their prefix
         return os.path.join(os.getcwd(), text) if text and here else text
 
 

@@ -81,9 +81,8 @@ def dataset_fingerprint(sources: Sequence[pb.Source]) -> str:
 def _type(field: pb.Field) -> str:
     if field.kind != pb.Field.ARRAY:
         return field.encoding or str(pb.Field.Kind.Name(field.kind).lower())
-    return (
-        f"{field.dtype} in {len(field.shape)} dimensions{', channels last' * field.channels_last}{', BGR' * field.bgr}"
-    )
+    dimensions = f"{len(field.shape)} dimension{'s' * (len(field.shape) != 1)}"
+    return f"{field.dtype} in {dimensions}{', channels last' * field.channels_last}{', BGR' * field.bgr}"
 
 
 def _mismatch(first: pb.Source, expected: str, other: pb.Source, found: str, remedies: dict[str, str]) -> DataError:

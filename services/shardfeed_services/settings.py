@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import shardfeed.home
+from shardfeed.connection import DEFAULT_PORT
 from shardfeed_services.addresses import EVERYWHERE
 from shardfeed_services.resources import cpu_count, memory_limit
 
 LOOPBACK = "127.0.0.1"
-DEFAULT_PORT = 7400
 DEFAULT_HTTP_PORT = 7480
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tomllib
 
 import numpy as np
 import typer.main
@@ -66,6 +67,11 @@ def test_bench_passes_format_options_and_counts_what_it_read(launch, tmp_path):
     assert result["samples"] >= 64
     assert round(result["bytes_per_second"] / result["samples_per_second"]) == 200
     assert result["stats"]["bottleneck"]
+
+
+def test_the_version_is_the_projects(launch, pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    assert launch.shardfeed("--version").split() == ["shardfeed", project["version"]]
 
 
 def test_errors_take_one_line(launch):

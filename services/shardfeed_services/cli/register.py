@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from shardfeed.connection import DEFAULT_PORT
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
-from shardfeed_services.settings import DEFAULT_PORT, LOOPBACK
+from shardfeed_services.settings import LOOPBACK
 
 
 def register(

@@ -18,6 +18,7 @@ from urllib.parse import quote
 
 import typer
 
+from shardfeed.connection import DEFAULT_PORT
 from shardfeed.feed import Feed
 from shardfeed.home import home
 from shardfeed.local import short_temp_folder
@@ -26,7 +27,7 @@ from shardfeed_services.cli import options
 from shardfeed_services.cli.options import flag
 from shardfeed_services.lifecycle import start_logging
 from shardfeed_services.security import connect
-from shardfeed_services.settings import DEFAULT_HTTP_PORT, DEFAULT_PORT, LOOPBACK, Security
+from shardfeed_services.settings import DEFAULT_HTTP_PORT, LOOPBACK, Security
 from shardfeed_services.supervisor.services import Blueprint, Services
 
 _DRAIN_SECONDS = 20.0

@@ -6,10 +6,11 @@ import json
 from pathlib import Path
 from typing import Annotated
 
+from shardfeed.connection import DEFAULT_PORT
 from shardfeed_services.cli import options
 from shardfeed_services.cli.options import flag
 from shardfeed_services.lifecycle import exit_within, start_logging, stop_on_signals
-from shardfeed_services.settings import DEFAULT_HTTP_PORT, DEFAULT_PORT, LOOPBACK, CoordinatorSettings, WorkerSettings
+from shardfeed_services.settings import DEFAULT_HTTP_PORT, LOOPBACK, CoordinatorSettings, WorkerSettings
 
 
 def coordinator(
