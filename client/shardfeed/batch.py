@@ -26,9 +26,10 @@ class Batch(MutableMapping[str, Any]):
     `ids` are the rows' ids in their dataset, `positions` their positions in the view, and `sources`, in a mix, the
     view that each came from. `valid` is False for filler rows. `shapes[field]` is rows x dimensions, before padding.
     These stay NumPy arrays wherever the fields go. With `pack`, `ids`, `positions` and `sources` list the segments.
+    `padded[field]` says where the padding lies.
     """
 
-    __slots__ = ("_fields", "_padded", "epoch", "ids", "positions", "shapes", "sources", "step", "valid")
+    __slots__ = ("_fields", "epoch", "ids", "padded", "positions", "shapes", "sources", "step", "valid")
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Batch(MutableMapping[str, Any]):
         self._fields = dict(fields)
         if ids is None or positions is None or valid is None:
             return  # frameworks rebuild a mapping from its items alone
-        self._padded = padded or {}
+        self.padded = padded or {}
         self.ids = ids
         self.positions = positions
         self.valid = valid
@@ -63,7 +64,7 @@ class Batch(MutableMapping[str, Any]):
 
         if field not in self.shapes:
             raise KeyError(f"{field!r} is not one of this batch's array fields: {list(self.shapes)}")
-        padded, sizes = self._padded[field], self[field].shape[1:]
+        padded, sizes = self.padded[field], self[field].shape[1:]
         mask = self.valid.copy()
         for axis in padded.axes:
             places = np.arange(sizes[axis])
@@ -83,7 +84,7 @@ class Batch(MutableMapping[str, Any]):
         if not hasattr(self, "ids"):
             return type(self)(self)
         return type(self)(
-            self, self.ids, self.positions, self.valid, self.shapes, self._padded, self.sources, self.epoch, self.step
+            self, self.ids, self.positions, self.valid, self.shapes, self.padded, self.sources, self.epoch, self.step
         )
 
     if not TYPE_CHECKING:  # or no misspelt attribute would be found

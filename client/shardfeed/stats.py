@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shardfeed.transport.reader import Costs
 
 # A trainer that waits for less of its time than this would gain little from faster data.
-_CONTENT_SHARE = 0.05
+WAITING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def summarize(costs: Costs, samples: int, bad_samples: int, seconds: float, wait
         "network": costs.transfer_seconds * streamed,
     }
     return Stats(
-        bottleneck="trainer" if share < _CONTENT_SHARE else max(causes, key=causes.__getitem__),
+        bottleneck="trainer" if share < WAITING_SHARE else max(causes, key=causes.__getitem__),
         samples=samples,
         seconds=seconds,
         samples_per_second=samples / seconds if seconds else 0.0,

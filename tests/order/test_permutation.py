@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from shardfeed.order.hashing import derive, epoch_seed, mix
-from shardfeed.order.permutation import permute, unpermute
+from shardfeed.order.hashing import MULTIPLIERS, derive, epoch_seed, mix
+from shardfeed.order.permutation import permute
 from tests.order.planning import blocks, plan_of, positions
 
 
@@ -32,11 +32,29 @@ def test_no_two_seeds_and_epochs_share_an_epoch_seed():
     assert len({epoch_seed(seed, epoch) for seed in range(30) for epoch in range(30)}) == 900
 
 
-def test_every_size_gives_a_permutation_and_its_inverse():
+def position_of(item, size, key):
+    """Runs the network backwards in Python's integers, which cannot overflow. Tiny ranges do not use it."""
+    bits = size.bit_length() // 2
+    width, height = 1 << bits, -(-size >> bits)
+    first, second = map(int, MULTIPLIERS[:2])
+    rounds = list(enumerate(mix(key, np.arange(1, 9)).tolist()))
+    while True:
+        row, column = divmod(item, width)
+        for number, round_key in reversed(rounds):
+            noise = ((row if number % 2 else column) + round_key) * first % 2**64
+            noise = (noise ^ noise >> 32) * second % 2**64 >> 32
+            if number % 2:
+                column = (column - noise) % width
+            else:
+                row = (row - (noise * height >> 32)) % height
+        if (item := row * width + column) < size:
+            return item
+
+
+def test_every_size_gives_a_permutation():
     for size in [*range(1, 600), 1023, 1024, 1025, 65_535, 65_537, 100_003]:
         items = permute(size, size, np.arange(size))
         assert np.array_equal(np.sort(items), np.arange(size))
-        assert np.array_equal(unpermute(size, size, items), np.arange(size))
 
 
 @pytest.mark.parametrize("size", [10**9, 2**32 + 1, 2**53 + 1, 2**63 - 1])
@@ -44,7 +62,7 @@ def test_huge_sizes_are_exact(size):
     asked = np.concatenate((np.arange(5000), size - 1 - np.arange(5000)))
     items = permute(size, 2**64 - 1, asked)
     assert items.min() >= 0 and items.max() < size
-    assert np.array_equal(unpermute(size, 2**64 - 1, items), asked)
+    assert [position_of(item, size, 2**64 - 1) for item in items.tolist()] == asked.tolist()
     assert_even(np.bincount(items // (size // 20 + 1)))
 
 

@@ -34,7 +34,7 @@ class Recipe:
 
     def padding(self, batch: Batch, field: str) -> tuple[float, bool]:
         """The value of a field's padding, and whether it is on the left."""
-        padded = batch._padded.get(field)
+        padded = batch.padded.get(field)
         return self._pad_values.get(field, 0), bool(padded and padded.left)
 
     def narrow(self, batch: Batch) -> None:

@@ -20,15 +20,6 @@ _HALF = np.uint64(32)
 
 def permute(size: int, key: int | Seeds, positions: Ints) -> Ints:
     """The items at `positions` of the permutation that `key` names. An array gives each position its own key."""
-    return _apply(size, key, positions, inverse=False)
-
-
-def unpermute(size: int, key: int | Seeds, items: Ints) -> Ints:
-    """The positions at which `permute` puts these items."""
-    return _apply(size, key, items, inverse=True)
-
-
-def _apply(size: int, key: int | Seeds, positions: Ints, inverse: bool) -> Ints:
     size, shape = int(size), np.shape(positions)
     flat = np.asarray(positions, np.int64).ravel()
     if not flat.size:
@@ -40,51 +31,48 @@ def _apply(size: int, key: int | Seeds, positions: Ints, inverse: bool) -> Ints:
     result = np.empty_like(flat)
     for start in range(0, len(flat), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        result[chunk] = method(size, keys if len(keys) == 1 else keys[chunk], flat[chunk], inverse)
+        result[chunk] = method(size, keys if len(keys) == 1 else keys[chunk], flat[chunk])
     return result.reshape(shape)
 
 
-def _sort(size: int, keys: Seeds, positions: Ints, inverse: bool) -> Ints:
+def _sort(size: int, keys: Seeds, positions: Ints) -> Ints:
     changes = np.concatenate(([True], keys[1:] != keys[:-1]))
     orders = mix(keys[changes, None], np.arange(size)).argsort(axis=1)
-    if inverse:
-        orders = orders.argsort(axis=1)
     items: Ints = orders[changes.cumsum() - 1, positions]
     return items
 
 
-def _walk(size: int, keys: Seeds, positions: Ints, inverse: bool) -> Ints:
+def _walk(size: int, keys: Seeds, positions: Ints) -> Ints:
     round_keys = mix(keys, np.arange(1, _ROUNDS + 1)[:, None])
-    cells = _feistel(size, round_keys, positions.view(np.uint64), inverse)
+    cells = _feistel(size, round_keys, positions.view(np.uint64))
     outside = np.flatnonzero(cells >= np.uint64(size))
     while len(outside):
-        again = _feistel(size, round_keys if len(keys) == 1 else round_keys[:, outside], cells[outside], inverse)
+        again = _feistel(size, round_keys if len(keys) == 1 else round_keys[:, outside], cells[outside])
         cells[outside] = again
         outside = outside[again >= np.uint64(size)]
     return cells.view(np.int64)
 
 
-def _feistel(size: int, round_keys: Seeds, cells: Seeds, inverse: bool) -> Seeds:
+def _feistel(size: int, round_keys: Seeds, cells: Seeds) -> Seeds:
     bits = size.bit_length() // 2
     shift, mask, height = np.uint64(bits), np.uint64((1 << bits) - 1), np.uint64(-(-size >> bits))
     row, column = cells >> shift, cells & mask
     noise, scratch = np.empty_like(cells), np.empty_like(cells)
-    move = np.subtract if inverse else np.add
-    for number in reversed(range(_ROUNDS)) if inverse else range(_ROUNDS):
+    for number in range(_ROUNDS):
         np.add(row if number % 2 else column, round_keys[number], out=noise)
         noise *= MULTIPLIERS[0]
         noise ^= np.right_shift(noise, _HALF, out=scratch)
         noise *= MULTIPLIERS[1]
         noise >>= _HALF
         if number % 2:
-            move(column, noise, out=column)
+            column += noise
             column &= mask
         else:
             noise *= height
             noise >>= _HALF
-            move(row, noise, out=row)
+            row += noise
             # Modulo without a division: of the two candidates, the wrong one is larger or has wrapped around.
-            np.minimum(row, (np.add if inverse else np.subtract)(row, height, out=scratch), out=row)
+            np.minimum(row, np.subtract(row, height, out=scratch), out=row)
     row <<= shift
     row |= column
     return row

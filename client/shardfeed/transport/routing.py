@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import time
 from collections.abc import Sequence
@@ -47,9 +46,7 @@ class Peers(dict[str, Peer]):
     """Peers by the address that they advertise."""
 
     def __missing__(self, address: str) -> Peer:
-        # SHARDFEED_ADDRESS_MAP is for a client outside the workers' network: "advertised=reachable,...".
-        pairs = (pair.strip().partition("=") for pair in os.environ.get("SHARDFEED_ADDRESS_MAP", "").split(","))
-        return self.setdefault(address, Peer(next((to for known, _, to in pairs if known == address), address)))
+        return self.setdefault(address, Peer(address))
 
 
 class Table:

@@ -7,14 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from shardfeed.stats import WAITING_SHARE
 from shardfeed_services.coordinator.history import throughput
 from shardfeed_services.coordinator.jobs import JobInfo
 from shardfeed_services.coordinator.rest.describe import describe_dataset, worker_describer
 from shardfeed_services.coordinator.rest.models import DatasetInfo, WorkerInfo
 from shardfeed_services.coordinator.state import State
 
-# A rank counts as waiting for data from this share of its time.
-WAITING_SHARE = 0.05
 _RANKS = 64
 _WORKERS = 256
 _DATASETS = 100
