@@ -30,14 +30,14 @@ chaos: $(VENV)/.installed-test ## Run ten minutes of seeded random faults.
 	$(VENV)/bin/python -m tests.chaos $(ARGS)
 
 bench: $(VENV)/.installed-arrow ## Time Shardfeed beside its peers.
-	$(VENV)/bin/python $(INSTALL) --requirement benchmarks/requirements.txt
+	$(VENV)/bin/python $(INSTALL) psutil --requirement benchmarks/requirements.txt
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
 test-gpu: $(GPU_VENV)/.installed ## Run the tests that need a GPU.
 	$(GPU_VENV)/bin/python -m pytest tests/gpu $(ARGS)
 
 bench-gpu: $(GPU_VENV)/.installed ## Time delivery to a GPU.
-	$(GPU_VENV)/bin/python $(INSTALL) scikit-image
+	$(GPU_VENV)/bin/python $(INSTALL) psutil scikit-image
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 $(VENV)/bin/pip $(GPU_VENV)/bin/pip:
