@@ -49,7 +49,8 @@ def test_a_killed_server_leaves_no_process_and_the_next_has_its_datasets(launch,
         assert "root" in launch.refusal("register", tmp_path / "outside.npy", SHARDFEED_ADDRESS=address)
 
         status = launch.shardfeed("status", "--http-address", http_address, COLUMNS=200)
-        assert re.search(r"numbers.*101", status)
+        assert re.search(r"^numbers.*101", status, re.M)
+        assert re.search(r"^\S+ on numbers.npy ", status, re.M)
         assert f"{socket.gethostname()}-0" in status
         assert "token" in launch.refusal("status", SHARDFEED_HTTP_ADDRESS=http_address, SHARDFEED_TOKEN="wrong")
 

@@ -70,7 +70,7 @@ def _show(cluster: dict[str, Any]) -> None:
     console.print(printable(headline["advice"]))
     table(
         ["Job", "Ranks", ">Epoch", ">Step", ">Samples/s", "Longest wait", ">Failovers", ">Bad"],
-        map(_job_row, cluster["jobs"]),
+        (_job_row(job, cluster["datasets"]) for job in cluster["jobs"]),
     )
     table(
         ["Worker", "Address", "State", ">Heartbeat", ">Shards", ">Samples"],
@@ -87,7 +87,10 @@ def _show(cluster: dict[str, Any]) -> None:
     )
 
 
-def _job_row(job: dict[str, Any]) -> Sequence[object]:
+def _job_row(job: dict[str, Any], datasets: list[dict[str, Any]]) -> Sequence[object]:
+    # A job that its user did not name is told apart by what it reads.
+    reads = ", ".join(dataset["name"] for dataset in datasets if dataset["id"] in job["datasets"])
+    name = f"{job['name']} on {reads}" if reads else job["name"]
     running = [rank for rank in job["ranks"] if rank["state"] == "running"]
     wait = ""
     if worst := max(running, key=lambda rank: rank["wait_share"], default=None):
@@ -95,7 +98,7 @@ def _job_row(job: dict[str, Any]) -> Sequence[object]:
         wait += f" ({worst['bottleneck']})" if worst["bottleneck"] not in ("", "trainer") else ""
     step = f"{job['step']:,}" + (f"/{job['steps']:,}" if job["steps"] else "")
     ranks = job["world_size"] if job["running"] else "ended"
-    return job["name"], ranks, job["epoch"], step, round(job["samples_per_second"]), wait, job["failovers"], job["bad"]
+    return name, ranks, job["epoch"], step, round(job["samples_per_second"]), wait, job["failovers"], job["bad"]
 
 
 def _worker_row(worker: dict[str, Any]) -> Sequence[object]:
