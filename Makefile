@@ -30,7 +30,7 @@ chaos: $(VENV)/.installed-test ## Run ten minutes of seeded random faults.
 	$(VENV)/bin/python -m tests.chaos $(ARGS)
 
 bench: $(VENV)/.installed-arrow ## Time Shardfeed beside its peers.
-	$(VENV)/bin/python $(INSTALL) psutil --requirement benchmarks/requirements.txt
+	$(VENV)/bin/python $(INSTALL) --requirement benchmarks/requirements.txt
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
 test-gpu: $(GPU_VENV)/.installed ## Run the tests that need a GPU.

@@ -14,10 +14,9 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from shardfeed.feed import Feed
-
 from shardfeed import connection
 from shardfeed.errors import ShardfeedError
+from shardfeed.feed import Feed
 from shardfeed_services.demo.data import CLASSES, SHAPE
 from shardfeed_services.demo.model import Model
 
