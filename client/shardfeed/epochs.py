@@ -67,6 +67,14 @@ class Epochs:
         """The steps of the epoch that is being iterated over, or else of the one that a new iterator would give."""
         return self._run().count((self.position if self._iterator and not self._awaited else self._start()).epoch)
 
+    def end(self) -> int:
+        """The step at which a new iterator would stop: its epoch's length, unless the global batch changed midway."""
+        return self._run().end(self._start())
+
+    def step_back(self) -> None:
+        """Makes a new iterator start one step sooner."""
+        self._position = self._upcoming = self._run().before(self._start())
+
     def peek(self) -> Batch:
         return self._run().peek(self._start())
 

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Self
 from shardfeed.cluster import Cluster
 from shardfeed.contents import ContentOptions, Contents
 from shardfeed.epochs import Epochs
+from shardfeed.lightning import follow_calling_trainer
 from shardfeed.order.settings import Order
 from shardfeed.packing import packed_fields
 from shardfeed.ranks import check_ranks, place
@@ -78,11 +79,12 @@ class Loader:
             self.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
+        follow_calling_trainer()
         batches = self._epochs.iterate()
         return (self._mapped(batch) for batch in batches) if self._functions else batches
 
     def __len__(self) -> int:
-        """The steps in the whole of `epoch`, the same on every rank."""
+        """The steps in the whole of the running epoch, or else of the next iterator's. The same on every rank."""
         return self._epochs.count()
 
     @property

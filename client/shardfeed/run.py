@@ -20,6 +20,7 @@ from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
 from shardfeed.contents import Contents
 from shardfeed.device.delivery import Delivery
+from shardfeed.errors import ConflictError
 from shardfeed.job import Job, Tally
 from shardfeed.order.plan import Plan
 from shardfeed.order.settings import Order
@@ -34,7 +35,7 @@ log = logging.getLogger("shardfeed")
 _LOGGED_BAD_SAMPLES = 10
 _STALE_LENGTH = (
     "Epoch %d was left unfinished after %d steps, which is an earlier epoch's len(). Under max_tokens or pack, epochs "
-    "differ in length: ask len() for each. In Lightning, set reload_dataloaders_every_n_epochs=1"
+    "differ in length: ask len() for each"
 )
 
 
@@ -81,6 +82,21 @@ class Run:
         steps = self._plan.count(epoch, self.job.epoch_seed(epoch))
         self._first_count = self._first_count or steps
         return steps
+
+    def end(self, cursor: Cursor) -> int:
+        """The step at which the epoch ends, going on from `cursor`."""
+        if self._on_plan(cursor):
+            return self.count(cursor.epoch)
+        return cursor.step + sum(map(len, self._plan.steps(cursor, self._rank, self.job.epoch_seed(cursor.epoch))))
+
+    def before(self, cursor: Cursor) -> Cursor:
+        """The point one step before `cursor`."""
+        if not self._on_plan(cursor):
+            raise ConflictError(
+                f"step {cursor.step - 1} of epoch {cursor.epoch} was cut off, and cannot be taken again since the "
+                "global batch has changed within that epoch; resume from a checkpoint that was saved between steps"
+            )
+        return self._plan.seek(cursor.epoch, cursor.step - 1, self.job.epoch_seed(cursor.epoch))
 
     def peek(self, cursor: Cursor) -> Batch:
         """The batch at `cursor`, or the next epoch's first if none is left."""
@@ -140,6 +156,13 @@ class Run:
         self.job.close()
         for prefetcher in self._stopped:
             prefetcher.join()
+
+    def _on_plan(self, cursor: Cursor) -> bool:
+        """Whether steps of this run's size lead from the epoch's start to `cursor`."""
+        epoch, step = cursor.epoch, cursor.step
+        return not step or (
+            step <= self.count(epoch) and self._plan.seek(epoch, step, self.job.epoch_seed(epoch)) == cursor
+        )
 
     def _report_end(self) -> None:
         start, self._unreported = self._unreported, None
