@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NoReturn, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,6 +68,27 @@ class Dataset:
         if np.ndim(where):
             return self.select(where)
         return {name: values[0] for name, values in self.get([operator.index(where)]).items()}
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """`[self[i] for i in positions]` in one request. A torch DataLoader calls it for each batch."""
+        if not len(positions):
+            return []
+        batch = self.get(positions)
+        rows: list[dict[str, Any]] = [{} for _ in positions]
+        for name, values in batch.items():
+            for index, row in enumerate(rows):
+                shape = batch.shapes[name][index] if name in batch.shapes else ()
+                row[name] = values[(index, *map(slice, shape))].copy() if len(shape) else values[index]
+        return rows
+
+    def __copy__(self) -> Self:
+        return type(self)(self._cluster, self.view, self.name)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a dataset cannot be pickled, since it holds a connection; save(name) it, and in the other process "
+            "connect and call feed.dataset(name)"
+        )
 
     def get(self, positions: ArrayLike, **options: Any) -> Batch:
         """The samples at `positions`, as one batch. It takes a loader's options for fields, padding and transforms."""
