@@ -24,6 +24,13 @@ from shardfeed.views.base import View
 _DERIVED = ("batch_size", "world_size", "max_length", "length_multiple")
 _ORDER_OPTIONS = [field.name for field in dataclasses.fields(Order) if field.name not in _DERIVED]
 _CONTENT_OPTIONS = [field.name for field in dataclasses.fields(ContentOptions)]
+_DATALOADER_OPTIONS = {
+    "drop_last": "use last_batch='drop'",
+    "collate_fn": "batches come padded, and loader.map(function) does anything more",
+    "pin_memory": "device='cuda' pins and copies",
+    "sampler": "ranks are detected, and shuffle= and weights= do the rest",
+    **dict.fromkeys(["num_workers", "prefetch_factor", "persistent_workers"], "it reads ahead in parallel by itself"),
+}
 _MAX_EPOCH = 2**40
 
 
@@ -169,10 +176,9 @@ class Loader:
 def _check_names(options: Mapping[str, Any]) -> None:
     known = [*_ORDER_OPTIONS, *_CONTENT_OPTIONS, "epoch", "rank", "world_size", "process_group", "job"]
     for name in options.keys() - known:
-        close = difflib.get_close_matches(name, known, 1, 0.5)
-        raise TypeError(
-            f"a loader has no option {name!r}; {f'did you mean {close[0]!r}?' if close else f'it has {known}'}"
-        )
+        close = difflib.get_close_matches(name, known, 1, 0.7)
+        advice = _DATALOADER_OPTIONS.get(name) or (f"did you mean {close[0]!r}?" if close else f"it has {known}")
+        raise TypeError(f"a loader has no option {name!r}; {advice}")
 
 
 def _packable(options: Mapping[str, Any]) -> list[str] | None:

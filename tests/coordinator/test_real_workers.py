@@ -27,7 +27,8 @@ def test_files_on_two_workers_are_one_dataset_through_an_empty_redis_until_it_is
         def index_files():
             files = (file for worker in workers for file in (worker.folder / "home").rglob("*"))
             with suppress(FileNotFoundError):
-                return sum(file.is_file() and file.stat().st_size > 0 for file in files)
+                # A running worker's claims say what it uses, and are no index.
+                return sum(file.is_file() and file.stat().st_size > 0 for file in files if file.parent.name != "claims")
 
         with cluster.connect() as feed:
             at_first = index_files()

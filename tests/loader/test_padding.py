@@ -96,6 +96,7 @@ def test_a_batch_keeps_its_attributes_when_copied_pickled_or_moved(feed, corpus)
     ("options", "error", "message"),
     [
         ({"shufle": True}, TypeError, "did you mean 'shuffle'"),
+        ({"drop_last": True}, TypeError, "use last_batch='drop'"),
         ({"fields": ["nope"]}, ValueError, r"expected some of \['value'\]"),
         ({"pad_to": 0}, ValueError, "pad_to is 0"),
         ({"pad_to": {"nope": 3}}, ValueError, r"pad_to names \['nope'\]"),
