@@ -45,7 +45,7 @@ def test_a_paused_trainer_holds_nothing_and_goes_on_from_a_worker_that_has_resta
     with rig.trainers() as trainers:
         trainers.advance_until(lambda: mapped_slots(rig.workers[1]), "a slot to be used")
         rig.workers[0].restart(wait=False)
-        wait_until(lambda: not mapped_slots(rig.workers[1]), "the worker to let go of the slots", 30)
+        wait_until(lambda: not mapped_slots(rig.workers[1]), "the worker to let go of the slots")
         rig.workers[1].kill()
         trainers.advance(STEPS)
         assert trainers.loaders[0].stats().streamed_bytes == 0

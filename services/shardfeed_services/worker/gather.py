@@ -19,6 +19,10 @@ _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.intp, numba
 _PAGE = mmap.PAGESIZE
 _WILL_NEED = mmap.MADV_WILLNEED
 _PATTERN_BYTES = 4096
+_LINE = 64
+# Past the cache, rows of 150 KB went a third faster, and rows of 3 KB no faster.
+_STREAMED_ROW_BYTES = 16 << 10
+_STREAMED_BYTES = 4 << 20
 _AHEAD = 4
 _AHEAD_BYTES = 1024
 _INTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
@@ -46,6 +50,40 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(numba.intp), generate
 
 
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _stream_line(_: Any, target: Any, source: Any) -> Any:
+    """Copies 64 bytes to an aligned place, past the processor's cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, origin = (builder.inttoptr(each, ir.VectorType(ir.IntType(64), 8).as_pointer()) for each in arguments)
+        store = builder.store(builder.load(origin, align=1), to, align=_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return numba.void(numba.intp, numba.intp), generate
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _fence(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return numba.void(), generate
+
+
+@numba.njit(nogil=True, inline="always")  # type: ignore[untyped-decorator]
+def _stream(target: int, source: int, size: int) -> None:
+    """An ordinary store first reads its line from memory. Where nothing would stay in the cache, that is waste."""
+    head = -target % _LINE
+    tail = head + (size - head) // _LINE * _LINE
+    _memcpy(target, source, head)
+    for at in range(head, tail, _LINE):
+        _prefetch(source + at + _AHEAD_BYTES)
+        _stream_line(target + at, source + at)
+    _memcpy(target + tail, source + tail, size - tail)
+
+
 @numba.njit(nogil=True, inline="always")  # type: ignore[untyped-decorator]
 def _fill(target: int, size: int, pattern: int) -> None:
     if pattern:
@@ -70,14 +108,17 @@ def gather(
             break
         if row + _AHEAD < len(sources):
             # Short rows at random places cost a wait for memory each, unless several are on their way at once.
-            for line in range(0, min(sizes[row + _AHEAD], _AHEAD_BYTES), 64):
+            for line in range(0, min(sizes[row + _AHEAD], _AHEAD_BYTES), _LINE):
                 _prefetch(sources[row + _AHEAD] + line)
         values = end - sizes[row] if left else start
         begin, stop = max(values, low), min(values + sizes[row], high)
-        if stop > begin:
+        if stop - begin >= _STREAMED_ROW_BYTES and high - low >= _STREAMED_BYTES:
+            _stream(base + begin, sources[row] + begin - values, stop - begin)
+        elif stop > begin:
             _memcpy(base + begin, sources[row] + begin - values, stop - begin)
         begin = max(start if left else values + sizes[row], low)
         _fill(base + begin, min(values if left else end, high) - begin, pattern)
+    _fence()
 
 
 @numba.njit(numba.void(_INTS, _INTS), nogil=True, cache=True)  # type: ignore[untyped-decorator]
