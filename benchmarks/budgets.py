@@ -117,7 +117,8 @@ def memory(options: argparse.Namespace) -> Iterator[Figure]:
         for name, view in (("a tenth of the dataset", data[: len(data) // 10]), ("all of it", data)):
             before = process.memory_info().rss
             with ours.loader(view, workload) as loader:
-                peak = max(process.memory_info().rss for _ in loader)
+                # A shared page counts only once it has been touched.
+                peak = max(process.memory_info().rss for batch in loader if batch["value"].max())
             yield Figure(f"a loader over {name} takes", (peak - before) / 1e6, "MB")
         with ours.loader(data[:5000], workload) as loader:
             for _ in range(epochs):

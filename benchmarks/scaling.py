@@ -19,6 +19,7 @@ from benchmarks.report import Figure
 from benchmarks.workloads import Workload
 
 _WAIT_SECONDS = 300.0
+_EPOCHS = 5  # a round: of 16 ranks, each has only a few chunks an epoch
 
 
 class Costs(NamedTuple):
@@ -90,7 +91,7 @@ def _costs(options: argparse.Namespace, workers: int, ranks: int, **settings: st
         for rank in range(ranks):
             place = settings | {"rank": rank, "world_size": ranks, "job": "scaling"}
             process = spawn.Process(
-                target=_rank, args=(feed.address, feed.token, workload, place, options.rounds, barrier)
+                target=_rank, args=(feed.address, feed.token, workload, place, _EPOCHS * options.rounds, barrier)
             )
             process.start()
             stack.callback(process.kill)
@@ -108,7 +109,7 @@ def _costs(options: argparse.Namespace, workers: int, ranks: int, **settings: st
         time.sleep(options.seconds / 2)
         third = _cpu(processes)
         memory = {role: sum(each.memory_full_info().uss for each in group) for role, group in processes.items()}
-    samples = options.rounds * workload.count
+    samples = _EPOCHS * options.rounds * workload.count
     return Costs(
         {role: (third[role] - second[role]) / samples for role in processes},
         {role: (second[role] - first[role]) / (2 * options.seconds) for role in processes},
@@ -121,13 +122,13 @@ def _cpu(processes: dict[str, list[psutil.Process]]) -> Counter:
 
 
 def _rank(address: str, token: str, workload: Workload, settings: dict, epochs: int, barrier) -> None:
-    """Reads an epoch to warm up, and the others when it is told. Breaking the barrier ends it."""
+    """Reads a round to warm up, and the others when it is told. Breaking the barrier ends it."""
     with ExitStack() as stack:
         stack.callback(barrier.abort)
         feed = stack.enter_context(shardfeed.connect(address, token))
         loader = stack.enter_context(ours.loader(ours.register(feed, workload), workload, **settings))
         with suppress(BrokenBarrierError):
-            for count in (1, epochs):
+            for count in (_EPOCHS, epochs):
                 for _ in range(count):
                     for _ in loader:
                         pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ MAX_BAD_IN_A_ROW = 100
 _CHUNK_BYTES = 32 << 20
 CHUNK_STEPS = 128
 _CHUNK_ROWS = 1 << 15
+_PACKED_TOKENS = 1 << 19  # at a time: enough to share the cost of calling NumPy, and few enough to stay in the cache
 
 
 class Assembler:
@@ -111,7 +112,7 @@ class Assembler:
         ]
 
     def _packed(self, steps: Steps, stop: threading.Event) -> list[Batch]:
-        assert steps.pieces is not None and self._order
+        assert steps.pieces is not None and self._order and self._order.pack
         windows = np.stack([steps.pieces.start, steps.pieces.length], 1)
         fetched = self._fetcher.fetch(steps.positions, stop, windows=windows)
         columns = {}
@@ -121,22 +122,26 @@ class Assembler:
         edges = np.concatenate([[0], steps.pieces.length.cumsum()])[steps.bounds].tolist()
         pad_values = {pad.name: pad.value for pad in self._pads}
         batches = []
-        for index, (first, last) in enumerate(pairwise(steps.bounds.tolist())):
-            values = {name: column[edges[index] : edges[index + 1]] for name, column in columns.items()}
-            packed = pack(steps[index : index + 1], values, self._order, pad_values)
-            batches.append(
-                Batch(
-                    packed.fields,
-                    fetched.ids[first:last],
-                    steps.positions[first:last].copy(),
-                    packed.valid,
-                    dict.fromkeys(packed.fields, packed.lengths[:, None]),
-                    dict.fromkeys(packed.fields, Padded((0,), left=False)),
-                    None if fetched.sources is None else fetched.sources[first:last],
-                    steps.epoch,
-                    steps.first_step + index,
+        at_once = max(1, _PACKED_TOKENS // (self._order.pack * (self._order.batch_size or 1)))
+        for start in range(0, len(steps), at_once):
+            some = steps[start : start + at_once]
+            values = {name: column[edges[start] : edges[start + len(some)]] for name, column in columns.items()}
+            packed = pack(some, values, self._order, pad_values)
+            for index, rows in enumerate(starmap(slice, pairwise(packed.bounds.tolist())), start):
+                entries = slice(*steps.bounds[index : index + 2])
+                batches.append(
+                    Batch(
+                        {name: array[rows] for name, array in packed.fields.items()},
+                        fetched.ids[entries],
+                        steps.positions[entries].copy(),
+                        packed.valid[rows],
+                        dict.fromkeys(packed.fields, packed.lengths[rows, None]),
+                        dict.fromkeys(packed.fields, Padded((0,), left=False)),
+                        None if fetched.sources is None else fetched.sources[entries],
+                        steps.epoch,
+                        steps.first_step + index,
+                    )
                 )
-            )
         return batches
 
 

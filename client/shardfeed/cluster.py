@@ -34,7 +34,7 @@ class Cluster:
         """Closed before the connection is."""
         self._peers = Peers()
         self._datasets: dict[str, dataset_pb2.Dataset] = {}
-        self._tables: dict[tuple[str, int], Table] = {}
+        self._tables: dict[tuple[str, int, int], Table] = {}
         self._lock = threading.Lock()
 
     def call(self, method: str, request: object, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
@@ -49,12 +49,12 @@ class Cluster:
             self._remember(self._datasets, dataset_id, dataset)
         return dataset
 
-    def table(self, dataset: dataset_pb2.Dataset, rank: int) -> Table:
-        """Where `rank` reads a dataset."""
-        table = self._tables.get((dataset.id, rank))
+    def table(self, dataset: dataset_pb2.Dataset, rank: int, ranks: int) -> Table:
+        """Where one of `ranks` ranks reads a dataset."""
+        table = self._tables.get((dataset.id, rank, ranks))
         if table is None:
-            table = Table(self.connection, self._peers, dataset, rank)
-            self._remember(self._tables, (dataset.id, rank), table)
+            table = Table(self.connection, self._peers, dataset, rank, ranks)
+            self._remember(self._tables, (dataset.id, rank, ranks), table)
         return table
 
     def view(self, message: view_pb2.View) -> View:

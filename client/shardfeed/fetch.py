@@ -40,7 +40,7 @@ def decodes(column: Column, field: Field) -> bool:
 
 
 class Fetcher:
-    """Safe for threads. `shared` allows rows to come through shared memory."""
+    """Safe for threads. `place` is (rank, world size), and `shared` allows rows to come through shared memory."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Fetcher:
         view: View,
         spec: BatchSpec,
         *,
-        rank: int = 0,
+        place: tuple[int, int] = (0, 1),
         shared: bool = True,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
     ) -> None:
@@ -66,7 +66,7 @@ class Fetcher:
             field.dtype if column.form == worker_pb2.VALUES and column.name not in changed else None
             for column, field in zip(spec.columns, self.fields, strict=True)
         ]
-        self._readers = [self._reader(cluster, branch, rank, shared, timeout) for branch in view.branches]
+        self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
 
     def fetch(
         self,
@@ -112,7 +112,7 @@ class Fetcher:
             sample = fetched.ids[items.index(bytes(error.object))]
             raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
 
-    def _reader(self, cluster: Cluster, branch: Branch, rank: int, shared: bool, timeout: float) -> Reader:
+    def _reader(self, cluster: Cluster, branch: Branch, place: tuple[int, int], shared: bool, timeout: float) -> Reader:
         inputs, row_bytes, decoded = [], 0.0, False
         for column, field in zip(self.spec.columns, self.fields, strict=True):
             number, name = (0, "") if column.form == worker_pb2.KEYS else branch.fields[column.name]
@@ -124,7 +124,7 @@ class Fetcher:
             row_bytes += _SHORT_ROW_BYTES + (column.form != worker_pb2.LENGTHS) * stored * scale
         return Reader(
             cluster.connection,
-            [cluster.table(dataset, rank) for dataset in branch.datasets],
+            [cluster.table(dataset, *place) for dataset in branch.datasets],
             ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs),
             cluster.slots,
             shared=shared,

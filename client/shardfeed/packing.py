@@ -1,4 +1,4 @@
-"""Lays one step's pieces out as rows of a fixed length."""
+"""Lays steps' pieces out as rows of a fixed length."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ _ADDED = ("segment_ids", "position_ids")
 
 
 class Packed(NamedTuple):
-    """One batch. All but `fields` have one value a row."""
+    """Rows. `lengths` and `valid` have one value for each."""
 
     fields: dict[str, Array]
     """The packed fields, `segment_ids` (from 1 in each row; 0 is padding) and `position_ids` (from 0 in a segment)."""
     lengths: Ints
     valid: Bools
+    bounds: Ints
+    """Step i is rows bounds[i]:bounds[i + 1]."""
 
 
 def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[str] | None) -> list[str]:
@@ -49,30 +51,35 @@ def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[s
 
 
 def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Mapping[str, int | float]) -> Packed:
-    """Packs the one step in `steps`. `values` has each field's pieces end to end, without separators.
+    """Packs the rows of `steps`, step after step. `values` has each field's pieces end to end, without separators.
 
     A filler row gives no labels. It keeps its tokens and segments, so that attention over it stays defined.
     """
     pieces, width = steps.pieces, order.pack
-    if pieces is None or width is None or len(steps) != 1:
-        raise ValueError(f"pack was given {len(steps)} steps with pack={width}; expected one step of a packed order")
-    first_entry = np.flatnonzero(pieces.column == 0)
+    assert pieces is not None and width
+    starts_row = pieces.column == 0
+    first_entry, row = np.flatnonzero(starts_row), starts_row.cumsum() - 1
     shape = len(first_entry), width
     sizes = pieces.length + pieces.separator
     lengths = np.add.reduceat(sizes, first_entry)
     valid = steps.valid[first_entry]
 
     # Flat, the batch is a run for each piece, each followed by a run of padding that is empty except at a row's end.
-    heads = pieces.row * width + pieces.column
+    heads = row * width + pieces.column
     tails = heads + pieces.length
     following = np.append(heads[1:], shape[0] * width)
     segment_runs = _interleave(sizes, following - heads - sizes)
-    numbers = np.arange(len(heads)) - first_entry[pieces.row] + 1
+    numbers = np.arange(len(heads)) - first_entry[row] + 1
     segments = _interleave(numbers, 0).astype(np.int32).repeat(segment_runs)
-    positions = np.tile(np.arange(width, dtype=np.int32), shape[0])
-    positions -= _interleave(pieces.column, 0).astype(np.int32).repeat(segment_runs)
-    positions *= segments > 0
-    stored = _interleave(np.ones(len(heads), bool), False).repeat(_interleave(pieces.length, following - tails))
+    # Padding counts from the row's end, so its positions are negative until they are clipped.
+    positions = _interleave(pieces.column, width).astype(np.int32).repeat(segment_runs).reshape(shape)
+    np.subtract(np.arange(width, dtype=np.int32), positions, out=positions)
+    if lengths.min() < width:
+        np.maximum(positions, 0, out=positions)
+    gaps = following - tails
+    stored = (
+        _interleave(np.ones(len(heads), bool), False).repeat(_interleave(pieces.length, gaps)) if gaps.any() else None
+    )
 
     tokens, total = token_fields(values)[0], int(pieces.length.sum())
     fields = {}
@@ -83,15 +90,18 @@ def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Ma
                 "must be equally long in each sample: leave this one out of `fields`"
             )
         pad = pad_values[name]
-        out = np.full(len(stored), pad, flat.dtype)
-        out[stored] = flat
+        if stored is None:
+            out = flat.copy()
+        else:
+            out = np.full(len(stored), pad, flat.dtype)
+            out[stored] = flat
         if order.pack_separator is not None:
             out[tails[pieces.separator]] = _separators(name, tokens, out, tails, pieces, order.pack_separator, pad)
         fields[name] = out.reshape(shape)
         if name == LABELS:
             out[heads] = fields[name][~valid] = IGNORED_LABEL
-    fields |= dict(zip(_ADDED, (segments.reshape(shape), positions.reshape(shape)), strict=True))
-    return Packed(fields, lengths, valid)
+    fields |= dict(zip(_ADDED, (segments.reshape(shape), positions), strict=True))
+    return Packed(fields, lengths, valid, np.append(row[steps.bounds[:-1]], shape[0]))
 
 
 def _separators(

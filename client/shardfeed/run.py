@@ -62,7 +62,7 @@ class Run:
         self.order = dataclasses.replace(order, seed=self.job.seed)
         self._rank = placement.rank
         self._plan = plan_of(cluster, view, self.order)
-        fetcher = contents.fetcher(cluster, contents.spec, placement.rank)
+        fetcher = contents.fetcher(cluster, contents.spec, (placement.rank, placement.world_size))
         self._costs = fetcher.costs
         self._assembler = Assembler(fetcher, self.order)
         self._delivery = delivery

@@ -52,7 +52,9 @@ class Peers(dict[str, Peer]):
 class Table:
     """Who can read each shard of one dataset. It is refreshed in the background, so it outlasts the coordinator."""
 
-    def __init__(self, connection: Connection, peers: Peers, dataset: dataset_pb2.Dataset, rank: int) -> None:
+    def __init__(
+        self, connection: Connection, peers: Peers, dataset: dataset_pb2.Dataset, rank: int, ranks: int
+    ) -> None:
         self.dataset = dataset
         self._connection = connection
         self._peers = peers
@@ -61,7 +63,8 @@ class Table:
         self._routes: coordinator_pb2.Routes | None = None
         self._asked_at = 0.0
         self._refresher: threading.Thread | None = None
-        self._turns = itertools.count(rank)
+        self._ranks = ranks
+        self._turns = itertools.count()
         self._deleted: NotFoundError | None = None
         # The distinct lists of readers, each shard's position among them, and the workers that can read every shard.
         self._state: tuple[list[list[Peer]], Ints, list[Peer]] = ([], self._starts, [])
@@ -90,9 +93,10 @@ class Table:
         """The workers that can read every shard."""
         return self._state[2]
 
-    def turn(self) -> int:
-        """A number that rises with each call, to take workers in turn."""
-        return next(self._turns)
+    def take_turn(self, workers: list[Peer]) -> Peer:
+        """The next of this rank's share of `workers`. Each that serves it must map its slots, so the share is small."""
+        share = workers[self._request.rank % len(workers) :: self._ranks]
+        return share[next(self._turns) % len(share)]
 
     def describe(self, sample: int) -> str:
         """Names the shard that holds a sample, and its files."""
@@ -145,7 +149,7 @@ def pick_near(tables: Sequence[Table]) -> Peer | None:
         for peer in tables[0].complete()
         if peer.near and peer.rest_until <= now and all(peer in table.complete() for table in tables[1:])
     ]
-    return able[tables[0].turn() % len(able)] if able else None
+    return tables[0].take_turn(able) if able else None
 
 
 def route(tables: Sequence[Table], ids: Sequence[Ints], since: float) -> list[tuple[Peer, Ints, bool]]:

@@ -54,7 +54,7 @@ class Streams:
         pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
         plan = plan_of(cluster, view, order)
         steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
-        fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), rank=request.rank)
+        fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), place=(request.rank, order.world_size))
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
         prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
         if not on_end(prefetcher.stop):
