@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,6 @@ _MAX_JOIN_BYTES = 1 << 20
 _MAX_SEEDS = 16_384
 _MAX_MEMBER_LENGTH = 64
 _MAX_MEASURE = 1e15
-_EVICTION_CANDIDATES = 64
 # Judging reads every rank. Up to this many, each report is judged; beyond, one report a second.
 _SMALL_WORLD = 32
 _EPOCHS_JUDGED = 2 * wire.SKIPS_LISTED
@@ -131,15 +130,15 @@ class Membership:
     def _make_room(self) -> None:
         if self._store.count() < self._max_jobs:
             return
-        for name in self._store.names(oldest=_EVICTION_CANDIDATES):
-            if self._store.change(name, partial(self._evict, name)):
+        for name, stored, ranks in self._store.oldest_first():
+            if not _runs(stored, ranks) and self._store.change(name, partial(self._evict, name)):
                 return
         if self._store.count() >= self._max_jobs:
             raise LimitError(f"the limit of {self._max_jobs} running jobs is reached; close loaders that are done with")
 
     def _evict(self, name: str, change: Change) -> bool:
-        stored, now = self._store.find(name)
-        if stored and verdicts.is_running(now, self._store.ranks(stored.job).values(), stored.silent_seen):
+        stored, _ = self._store.find(name)
+        if stored and _runs(stored, self._store.ranks(stored.job).values()):
             return False
         change.remove(stored.job if stored else pb.Job(name=name))
         return True
@@ -161,6 +160,10 @@ class Membership:
         found = (self._store.find(name)[0] for name in names)
         alike = (each.job for each in found if each and dict(each.job.settings) == dict(job.settings))
         return [status for other in alike for rank, status in self._store.ranks(other).items() if rank not in ranks]
+
+
+def _runs(stored: Stored | None, ranks: Collection[pb.RankStatus]) -> bool:
+    return stored is not None and verdicts.is_running(stored.now, ranks, stored.silent_seen)
 
 
 def _seeds(job: pb.Job, first: int, count: int) -> list[int]:

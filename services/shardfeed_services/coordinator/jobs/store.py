@@ -14,7 +14,7 @@ All but the record are keyed by the run, so a late write for a job that has star
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,6 +30,7 @@ RETENTION_SECONDS = 7 * 24 * 3600
 _PREFIX = "shardfeed:jobs:v1:"
 _INDEX = _PREFIX + "index"
 _ASKED_SECONDS = 10
+_JOBS_AT_ONCE = 64
 
 
 def epochs_kept(world_size: int) -> int:
@@ -72,10 +73,25 @@ class Store:
             raise NotFoundError(f"there is no job {name[:200]!r}: it was never joined, has expired or was deleted")
         return stored
 
-    def names(self, oldest: int | None = None) -> list[str]:
-        """The jobs, from the one heard of longest ago; all, or the `oldest` few."""
+    def names(self) -> list[str]:
+        """The jobs, from the one heard of longest ago."""
         pipe = self._redis.pipeline().zremrangebyscore(_INDEX, "-inf", self._redis.time()[0] - RETENTION_SECONDS)
-        return [name.decode() for name in pipe.zrange(_INDEX, 0, (oldest or 0) - 1).execute()[1]]
+        return [name.decode() for name in pipe.zrange(_INDEX, 0, -1).execute()[1]]
+
+    def oldest_first(self) -> Iterator[tuple[str, Stored | None, list[pb.RankStatus]]]:
+        """Each job's name, its record unless that has expired, and its ranks. They are read a few at a time."""
+        whole, micros = self._redis.time()
+        now, after = whole + micros / 1e6, "-inf"
+        # By time and not by position, since a job that is heard of meanwhile moves to the end.
+        while entries := self._redis.zrangebyscore(_INDEX, after, now, 0, _JOBS_AT_ONCE, withscores=True):
+            names, after = [name.decode() for name, _ in entries], f"({entries[-1][1]!r}"
+            values = self._redis.mget([_key("job", name) for name in names])
+            jobs = [_stored(data, seen, now) if data else None for data, (_, seen) in zip(values, entries, strict=True)]
+            pipe = self._redis.pipeline(transaction=False)
+            for stored in jobs:
+                pipe.hvals(_key("ranks", stored.job.run if stored else ""))
+            for name, stored, ranks in zip(names, jobs, pipe.execute(), strict=True):
+                yield name, stored, [pb.RankStatus.FromString(data) for data in ranks]
 
     def count(self) -> int:
         """How many jobs there are."""
