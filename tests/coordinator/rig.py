@@ -10,7 +10,7 @@ import httpx
 import redis
 
 from shardfeed.connection import Connection
-from shardfeed.errors import AccessError, DataError, NotFoundError
+from shardfeed.errors import AccessError, BusyError, DataError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.catalog_pb2 import Holding, ScanReply, SourceList
@@ -89,6 +89,7 @@ class ScriptedWorker:
     def __init__(self, name, files, storage="shared", roots=("/data",)):
         self.name, self.files, self.storage, self.roots = name, files, storage, roots
         self.scanned = []
+        self.busy = False
         self.may_scan = threading.Event()
         self.may_scan.set()
         self._server = ExitStack()
@@ -141,6 +142,8 @@ class ScriptedWorker:
         return SourceList(sources=sources, paths=origin.paths, missing=[it for it in matches if not matches[it]])
 
     def ScanSource(self, request, _):
+        if self.busy:
+            raise BusyError("no room just now")
         path = request.source.path
         content = self.files[path]
         self.scanned.append(path)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardfeed.errors import AccessError, ConflictError, DataError, NotFoundError, UnavailableError
+from shardfeed.errors import AccessError, BusyError, ConflictError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed_services.coordinator.clock import Timing
 from tests.support.cluster import wait_until
@@ -152,6 +152,15 @@ def test_register_waits_for_a_worker_that_dies_in_mid_scan_and_is_restarted(rig,
     worker.start()
     worker.beat(coordinator)
     assert list(replies)[-1].dataset.count == 3
+
+
+def test_a_worker_that_is_too_busy_to_scan_is_not_taken_for_one_that_the_data_kills(rig, coordinator):
+    worker = rig.worker(coordinator, "a", {"/data/x": "abc"})
+    worker.busy = True
+    with pytest.raises(BusyError, match="no room just now"):
+        coordinator.register("/data/x")
+    worker.busy = False
+    assert coordinator.register("/data/x").count == 3
 
 
 def test_register_waits_a_little_for_a_first_worker(rig, coordinator):

@@ -28,6 +28,8 @@ from shardfeed_services.coordinator.workers import Workers
 from shardfeed_services.schema import dataset_fingerprint, merge_fields
 
 MAX_PATHS = 100_000
+# A worker refuses to list more than this, but several that have different files may come to more.
+MAX_SOURCES = 200_000
 MAX_REGISTRATIONS = 32
 # Each caller holds a thread while it waits. The server has more than this, so heartbeats always find one.
 MAX_CALLERS = 1100
@@ -114,6 +116,11 @@ class Registrar:
             found = survey(origin, self._workers, self._connection, self._timing, report)
             if self._datasets.recovering():  # so the list of workers may have been short
                 continue
+            if len(found.copies) > MAX_SOURCES:
+                raise LimitError(
+                    f"{list_some(list(origin.paths))} matches {len(found.copies):,} sources, "
+                    f"but the limit is {MAX_SOURCES:,}; register it in parts"
+                )
             place = Place.of(origin, found.paths)
             name, before = choose_name(asked, place, self._datasets.entry)
             try:
@@ -124,6 +131,8 @@ class Registrar:
                         dataset = self._add_version(origin, name, before, place, found, report)
                 if dataset:
                     return dataset
+            except BusyError:
+                raise  # no worker was lost, and the caller tries again
             except UnavailableError as error:
                 self._db.ping()  # if it is Redis that is away, the caller tries again
                 if (failures := failures + 1) == _ATTEMPTS:
