@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter
 from contextlib import contextmanager
 
 import grpc
@@ -17,6 +18,7 @@ from shardfeed_services import rest_client
 from shardfeed_services.security import connect
 from shardfeed_services.serving import grpc_server, http_server
 from shardfeed_services.settings import Security
+from tests.support.cluster import wait_until
 
 SECURITY = Security("admin", "reader")
 
@@ -130,6 +132,28 @@ def test_health_and_refusals_are_answered_while_every_thread_is_taken():
             stranger.Once(b"", timeout=30)
         released.set()
         assert list(replies) == [b"x", b"x"]
+
+
+def test_calls_past_those_that_may_wait_are_refused_and_the_others_are_all_answered():
+    released = threading.Event()
+    how = {"timeout": 150, "metadata": [("authorization", "Bearer reader")]}
+    with (
+        serving(lambda request: released.wait(150) and request, threads=2) as server,
+        grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        once, ended = Stub(channel).Once, []
+        try:
+            calls = [once.future(b"x", **how) for _ in range(2 + 4096 + 10)]
+            for call in calls:
+                call.add_done_callback(ended.append)
+            wait_until(lambda: len(ended) >= 10, "10 calls to be refused", 60)
+            assert health(server) == health_pb2.HealthCheckResponse.SERVING
+            with pytest.raises(errors.BusyError, match="4096 calls are waiting"), calling(server) as other:
+                other.Once(b"x", timeout=30)
+        finally:
+            released.set()
+        assert Counter(call.code().name for call in calls) == {"OK": 2 + 4096, "RESOURCE_EXHAUSTED": 10}
+        assert once(b"x", **how) == b"x"
 
 
 def test_a_port_in_use_is_an_error():
