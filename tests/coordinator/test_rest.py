@@ -1,8 +1,6 @@
 """The REST API, the status and the metrics."""
 
 import re
-import subprocess
-import sys
 from collections import Counter
 
 import httpx
@@ -11,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from shardfeed.errors import NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
+from tests.coordinator.fuzzing import fuzz
 from tests.coordinator.rig import SECURITY, report_job
 from tests.support.cluster import wait_until
 
@@ -126,13 +125,6 @@ def test_metrics_sum_over_ranks(coordinator, workers, dataset):
 
 
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(coordinator, dataset, tmp_path):
-    pytest.importorskip("schemathesis")
     report_job(coordinator.connection, "resnet", dataset.id, [0.0, 0.4])
-    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{coordinator.url}/openapi.json", "--checks", checks]
-    command += ["--header", f"Authorization: Bearer {SECURITY.token}", "--seed", "1", "--max-examples", "8"]
-    command += ["--phases", "examples,fuzzing", "--generation-database", "none"]
-    command += ["--exclude-path-regex", "preview"]  # scripted workers serve no samples
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"}, timeout=170)
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert re.search(r"\b\d{2,} generated", run.stdout), run.stdout
+    # Scripted workers serve no samples, so test_preview.py takes that route.
+    assert fuzz(f"{coordinator.url}/openapi.json", SECURITY.token, tmp_path, "--exclude-path-regex", "preview") >= 10

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import io
 import threading
+from fractions import Fraction
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -149,8 +151,11 @@ def _histogram(values: Array, field: Field) -> list[Bar]:
     if isinstance(low, int):
         width = (high - low) // _BARS + 1
         labels = [f"{it} to {it + width - 1}" if width > 1 else str(it) for it in range(low, high + 1, width)]
+        bins = [(it - low) // width for it in values.tolist()]
     else:
-        width = high / _BARS - low / _BARS
-        labels = [f"{low + bar * width:.4g} to {low + (bar + 1) * width:.4g}" for bar in range(_BARS)]
-    bins = [min(int((it - low) // width), len(labels) - 1) for it in values.tolist()]
+        start = Fraction(low)  # in floats, the range could overflow and a bar's width vanish
+        step = (Fraction(high) - start) / _BARS
+        edges = [f"{float(start + bar * step):.4g}" for bar in range(_BARS + 1)]
+        labels = [f"{left} to {right}" for left, right in pairwise(edges)]
+        bins = [min((Fraction(it) - start) // step, _BARS - 1) for it in values.tolist()]
     return [Bar(label=it, count=n) for it, n in zip(labels, np.bincount(bins).tolist(), strict=True)]
