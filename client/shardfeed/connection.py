@@ -147,7 +147,7 @@ class Connection:
                         return question(stub)
                 except UnavailableError as error:
                     self._preferred = (turn + 1) % len(self.coordinators)
-                    failure = error
+                    failure = str(error)  # the error itself would make a cycle with this frame
             if deadline.passed():
                 within = f" within {timeout:g} s" if timeout else ""
                 raise UnavailableError(f"the coordinator did not answer{within}: {failure}")

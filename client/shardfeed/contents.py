@@ -84,9 +84,9 @@ class Contents:
         options = self._options
         return open_delivery(str(options.device), options.framework, self._normalize, self._cast, self._pad_values)
 
-    def fetcher(self, cluster: Cluster, spec: BatchSpec, place: tuple[int, int] = (0, 1)) -> Fetcher:
+    def fetcher(self, cluster: Cluster, place: tuple[int, int] = (0, 1)) -> Fetcher:
         shared = self._options.transport == "auto"
-        return Fetcher(cluster, self._view, spec, place=place, shared=shared, timeout=self.timeout)
+        return Fetcher(cluster, self._view, self.spec, place=place, shared=shared, timeout=self.timeout)
 
     def truncation(self, name: str) -> int | None:
         """The length to which a transform cuts a field."""

@@ -19,8 +19,7 @@ from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor, Steps
 from shardfeed.ranks import Placement, place
 from shardfeed.run import Run
-from shardfeed.stats import Stats, summarize
-from shardfeed.transport.reader import Costs
+from shardfeed.stats import Meter, Stats
 from shardfeed.views.base import View
 
 # The epoch that this process last began: by view and order settings, then by (rank, world size).
@@ -118,7 +117,7 @@ class Epochs:
         self._iterator = None
 
     def stats(self) -> Stats:
-        return self._runs[0].stats() if self._runs else summarize(Costs(), 0, 0, 0.0, 0.0)
+        return (self._runs[0].meter if self._runs else Meter()).stats()
 
     def job_name(self) -> str:
         return self._run().job.name

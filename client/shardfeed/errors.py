@@ -69,6 +69,8 @@ def status_of(error: Exception) -> grpc.StatusCode:
 
 def from_rpc(error: grpc.RpcError, address: str) -> Exception:
     """The error that a failed call to `address` stands for."""
+    # A failed call raises itself, so its traceback makes a cycle that would keep every caller's buffers.
+    error.__traceback__ = None
     code, details = error.code(), error.details() or ""
     # gRPC itself refuses an oversized message with the status that our servers use for "busy".
     kind = LimitError if "larger than max" in details else _ERRORS.get(code, ShardfeedError)

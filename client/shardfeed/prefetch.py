@@ -114,6 +114,8 @@ class Prefetcher:
             try:
                 self._fill(chunk, chunk.steps)
             except Exception as error:
+                if self._stop.is_set():  # kept in the chunk, the error would hold this frame and all that was read
+                    return False
                 chunk.error = error
         with self._can_take:
             chunk.done = True

@@ -33,7 +33,7 @@ def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
     bounds = np.array([0, len(positions)])
     steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
     with closing(contents.open_delivery()) as delivery:
-        batches, _ = Assembler(contents.fetcher(cluster, contents.spec)).batches(steps, _NEVER)
+        batches, _ = Assembler(contents.fetcher(cluster)).batches(steps, _NEVER)
         [batch] = delivery.deliver(map(delivery.stage, batches))
     return batch
 

@@ -27,7 +27,7 @@ from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor, Steps
 from shardfeed.prefetch import Chunk, Prefetcher
 from shardfeed.ranks import Placement
-from shardfeed.stats import Stats, summarize
+from shardfeed.stats import Meter
 from shardfeed.views.base import View
 
 log = logging.getLogger("shardfeed")
@@ -62,8 +62,8 @@ class Run:
         self.order = dataclasses.replace(order, seed=self.job.seed)
         self._rank = placement.rank
         self._plan = plan_of(cluster, view, self.order)
-        fetcher = contents.fetcher(cluster, contents.spec, (placement.rank, placement.world_size))
-        self._costs = fetcher.costs
+        fetcher = contents.fetcher(cluster, (placement.rank, placement.world_size))
+        self.meter = Meter(fetcher.costs)
         self._assembler = Assembler(fetcher, self.order)
         self._delivery = delivery
         self._prefetcher: Prefetcher | None = None
@@ -71,11 +71,10 @@ class Run:
         self._next: Cursor | None = None  # where the prefetcher stands, if that is between two iterators
         self._unreported: Cursor | None = None  # the start of an epoch whose last batch is out, but not its end
         self._first_count: int | None = None
-        self._samples = self._bad_samples = self._bad_in_a_row = 0
-        self._started = self._ended = self._waited = 0.0
+        self._bad_in_a_row = 0
         if not (order.max_tokens or order.pack):  # those would have to plan the whole epoch
             self.job.steps = self.count(0)
-        self.job.diagnosis = lambda: ((stats := self.stats()).bottleneck, stats.failovers)
+        self.job.diagnosis = self.meter.diagnosis
 
     def count(self, epoch: int) -> int:
         """The steps in an epoch."""
@@ -118,8 +117,8 @@ class Run:
             self._prefetcher = Prefetcher(self._blocks(start), self._assembler, self._delivery.stage)
         prefetcher, job = self._prefetcher, self.job
         self._next = None
-        self._started = self._started or time.perf_counter()
-        self._ended = 0.0
+        self.meter.started = self.meter.started or time.perf_counter()
+        self.meter.ended = 0.0
         tally = job.begin(start.epoch, start.step)
         # Delivery may look ahead, so what is known of a step waits here until its batch comes out.
         taken: deque[tuple[Chunk, int]] = deque()
@@ -139,15 +138,11 @@ class Run:
             self._next, self._unreported = Cursor(start.epoch + 1), start
             self._report_end()
         finally:
-            self._ended = time.perf_counter()
+            self.meter.ended = time.perf_counter()
             if self._next is None and prefetcher is self._prefetcher:
                 self._stop_fetching()
                 if tally.step == self._first_count and (self.order.max_tokens or self.order.pack):
                     log.warning(_STALE_LENGTH, start.epoch, tally.step)
-
-    def stats(self) -> Stats:
-        seconds = self._started and (self._ended or time.perf_counter()) - self._started
-        return summarize(self._costs, self._samples, self._bad_samples, seconds, self._waited)
 
     def close(self) -> None:
         if self.pid != os.getpid():
@@ -196,7 +191,7 @@ class Run:
             before = time.perf_counter()
             chunk = prefetcher.take()
             waited = time.perf_counter() - before
-            self._waited += waited
+            self.meter.wait_seconds += waited
             tally.wait_seconds += waited
             for index in range(len(chunk.batches)):
                 taken.append((chunk, index))
@@ -223,13 +218,13 @@ class Run:
         tally.step = batch.step + 1
         tally.delivered += delivered
         tally.filler += rows - delivered - bad
-        self._samples += delivered
+        self.meter.samples += delivered
 
     def _note_bad(self, tally: Tally, cause: str) -> None:
         tally.bad.append(cause)
-        self._bad_samples += 1
+        self.meter.bad_samples += 1
         self._bad_in_a_row += 1
-        if self._bad_samples <= _LOGGED_BAD_SAMPLES:
+        if self.meter.bad_samples <= _LOGGED_BAD_SAMPLES:
             log.warning("A bad sample became a filler row: %s", cause)
         if self._bad_in_a_row >= MAX_BAD_IN_A_ROW:
             raise too_many_bad(cause)

@@ -71,16 +71,26 @@ def test_a_fork_disturbs_neither_parent_nor_child(rig, transport):
         expected = list(map(digest, data.loader(**options)))
     with rig.script(data.name, json.dumps(options), "fork") as script:
         result = finish(script)
-    assert result["digests"] == result["child"]["own"] == expected
-    assert result["child"]["kept"] == expected[:5]
-    assert "forked" in result["child"]["refusal"]
+    assert result["digests"] == result["seen"]["own"] == expected
+    assert result["seen"]["kept"] == expected[:5]
+    assert "forked" in result["seen"]["refusal"]
 
 
 def test_children_that_are_forked_while_reads_are_in_flight_can_read(rig):
     with rig.script("tokens", json.dumps(OPTIONS | {"transport": "grpc"}), "forks") as script:
         result = finish(script)
     assert result["digests"] == rig.expected[:STEPS]
-    assert result["child"] == [0] * 40
+    assert result["seen"] == [0] * 40
+
+
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_failovers_and_closed_loaders_leave_nothing_for_the_garbage_collector(rig, transport):
+    with rig.script("tokens", json.dumps(OPTIONS | {"transport": transport}), "cycles") as script:
+        rig.workers[0].kill()
+        rig.coordinators[0].kill()
+        result = finish(script)
+    assert result["digests"] == rig.expected[:STEPS] and result["failovers"]
+    assert result["seen"] == []
 
 
 def test_proxy_variables_do_no_harm(rig):

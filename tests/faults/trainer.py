@@ -1,8 +1,9 @@
-"""A trainer: `python -m tests.faults.trainer DATASET OPTIONS_AS_JSON [fork | forks]`.
+"""A trainer: `python -m tests.faults.trainer DATASET OPTIONS_AS_JSON [fork | forks | cycles]`.
 
 It takes a few batches, says "begun", waits for a line, ends the epoch, and prints its digests and statistics.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -56,7 +57,18 @@ def forks(data, options):
     return statuses
 
 
+def cycles(data, options):
+    """The library's objects that only the collector of cycles would free, once loaders were read in part and closed."""
+    for _ in range(5):
+        with data.loader(**options) as loader:
+            list(itertools.islice(loader, 200))
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    gc.collect()
+    return sorted({type(each).__name__ for each in gc.garbage if type(each).__module__.startswith("shardfeed")})
+
+
 def main(dataset, options, mode=""):
+    gc.disable()  # as trainers do, so that all ranks pause at once
     options = json.loads(options)
     if gate := options.pop("gate", None):
         options["transform"] = {"value": [Plugin("held", gate=gate)]}
@@ -69,8 +81,9 @@ def main(dataset, options, mode=""):
         collect = fork(feed, dataset, batches, kept, options) if mode == "fork" else dict
         kept.clear()
         digests += map(digest, batches)
-        child = forks(feed.dataset(dataset), options) if mode == "forks" else collect()
-        print(json.dumps({"digests": digests, "child": child, **vars(loader.stats())}))
+        last = {"forks": forks, "cycles": cycles}.get(mode)
+        seen = last(feed.dataset(dataset), options) if last else collect()
+        print(json.dumps({"digests": digests, "seen": seen, **vars(loader.stats())}))
 
 
 if __name__ == "__main__":

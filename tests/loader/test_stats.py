@@ -1,6 +1,6 @@
 import pytest
 
-from shardfeed.stats import summarize
+from shardfeed.stats import Meter
 from shardfeed.transport.reader import Costs
 
 
@@ -15,5 +15,5 @@ from shardfeed.transport.reader import Costs
     ],
 )
 def test_the_bottleneck_is_the_trainer_unless_it_waits_and_then_the_largest_cost(costs, waited, bottleneck):
-    stats = summarize(Costs(**costs), samples=100, bad_samples=0, seconds=10, wait_seconds=waited)
+    stats = Meter(Costs(**costs), samples=100, wait_seconds=waited, started=5, ended=15).stats()
     assert (stats.bottleneck, stats.samples_per_second) == (bottleneck, 10)

@@ -71,6 +71,7 @@ class Reporter:
                 logger.debug("a report did not reach the coordinator: %s", error)
             for done in waiting:
                 done.set()
+        del self._exchange  # its owner holds this, and trainers often turn off the collector of cycles
 
 
 class Rates:

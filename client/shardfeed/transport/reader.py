@@ -122,7 +122,7 @@ class Reader:
                 calls = self._divide(rows, () if parts or waiting else steps, began, retries > 0)
             except UnavailableError as error:
                 calls = []
-                failures: list[tuple[Rows, Exception]] = [(rows, error)]
+                failures: list[tuple[Rows, Exception]] = [(rows, error.with_traceback(None))]  # or it holds itself
             else:
                 patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
                 limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
