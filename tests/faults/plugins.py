@@ -1,5 +1,6 @@
-"""A transform that lets a test hold a request inside a worker."""
+"""Transforms that let a test hold a request inside a worker, or that go wrong there."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -7,8 +8,19 @@ from pathlib import Path
 
 def held(value, rng, gate):
     """Changes nothing. It waits while the folder `gate` has a file named "all", this worker's pid, or "blank"."""
-    names, deadline = ["all", str(os.getpid())] + ["blank"] * (not value.any()), time.monotonic() + 120
+    names, deadline = ["all", str(os.getppid())] + ["blank"] * (not value.any()), time.monotonic() + 120
     while (closed := [name for name in names if os.path.exists(f"{gate}/{name}")]) and time.monotonic() < deadline:
         Path(gate, f"entered-{closed[0]}").touch()
         time.sleep(0.02)
     return value
+
+
+def fatal(value, rng, how, on):
+    """Changes nothing, but never returns from the sample whose values are `on`."""
+    if value.tolist() == on:
+        {"crash": lambda: ctypes.string_at(0), "exit": lambda: os._exit(3), "hang": _hold_the_gil}[how]()
+    return value
+
+
+def _hold_the_gil():
+    ctypes.PyDLL(None).sleep(120)

@@ -4,8 +4,6 @@ from os import getcwd  # noqa: F401 - imported, and so not offered
 
 import numpy as np
 
-calls = []
-
 
 def invert_in_place(image, rng):
     image ^= 255
@@ -16,9 +14,8 @@ def add_noise(values, rng, most):
     return values + rng.integers(0, most, values.shape, dtype=values.dtype)
 
 
-def record(value, rng, **arguments):
-    calls.append(arguments)
-    return value
+def spell(value, rng, **arguments):
+    return np.frombuffer(repr(sorted(arguments.items())).encode(), np.uint8)
 
 
 def flip_pair(image, mask, rng):

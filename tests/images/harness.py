@@ -50,7 +50,7 @@ def process(operations, *, index=(), seeds=None, processor=None, schema=None, da
     with Processor(threads=2, cache_bytes=0) as default:
         pipeline = (processor or default).compile(inputs, messages[0].operations if messages else [])
         seeds = np.array(range(count) if seeds is None else seeds, np.uint64)
-        return pipeline.run([np.arange(count)] * len(inputs), read, seeds, range(count))
+        return pipeline.run([np.arange(count)] * len(inputs), read, seeds, range(count), lambda: True)
 
 
 def rows(operations, **options):

@@ -33,8 +33,8 @@ def test_its_generator_follows_the_rows_seed(processor):
 
 def test_arguments_keep_their_types(processor):
     arguments = {"name": "é", "count": -(2**60), "rate": 1.0, "on": True, "none": None, "more": [1, {"a": []}, {}]}
-    one([T.Plugin(f"{example_plugins.__name__}.record", **arguments)], FILE, processor=processor)
-    assert repr(sorted(example_plugins.calls[-1].items())) == repr(sorted(arguments.items()))
+    [[text]] = rows([T.Plugin(f"{example_plugins.__name__}.spell", **arguments)], a=[np.zeros(1)], processor=processor)
+    assert text.tobytes().decode() == repr(sorted(arguments.items()))
 
 
 def test_a_group_is_passed_together(processor):

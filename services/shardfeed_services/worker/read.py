@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.errors import DataError, LimitError, UnavailableError
+from shardfeed.errors import DataError, LimitError
 from shardfeed.transport.framing import data_header
 from shardfeed.transport.reader import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.v1 import worker_pb2
@@ -156,15 +156,13 @@ class Reads:
     ) -> dict[int, Rows]:
         columns = [recipe.columns[number] for number in group.columns]
         samples = [ids[column.dataset] for column in columns]
-        todo = [row for row in range(len(ids[0])) if row not in access.bad]
+        left = [row for row in range(len(ids[0])) if row not in access.bad]
         made: list[dict[int, Array]] = [{} for _ in columns]
         channels_last: list[bool] = []
-        while todo:
-            if not wanted():
-                raise UnavailableError("the caller has gone")
+        while left:
             count = max(1, int(_SLICE_BYTES / group.row_bytes))
-            now, todo = todo[:count], todo[count:]
-            result = group.pipeline.run(samples, lambda number, row: stored[number].value(row), seeds, now)
+            now, left = left[:count], left[count:]
+            result = group.pipeline.run(samples, lambda number, row: stored[number].value(row), seeds, now, wanted)
             size = sum(value.nbytes for values in result.values for value in values.values())
             access.reserve(size)
             group.row_bytes = max(group.row_bytes / 4, size / len(now), 1024)

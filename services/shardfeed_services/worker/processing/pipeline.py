@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.errors import DataError, LimitError
+from shardfeed.errors import DataError, LimitError, ShardfeedError
 from shardfeed.operations import check_group
 from shardfeed.order.hashing import derive, mix
 from shardfeed.v1 import worker_pb2
@@ -83,7 +83,14 @@ class Pipeline:
             for one in inputs
         ) or any(operation.HasField("plugin") for operation in operations)
 
-    def run(self, ids: Sequence[Ints], read: Callable[[int, int], Array], seeds: Seeds, rows: Iterable[int]) -> Result:
+    def run(
+        self,
+        ids: Sequence[Ints],
+        read: Callable[[int, int], Array],
+        seeds: Seeds,
+        rows: Iterable[int],
+        wanted: Callable[[], bool],
+    ) -> Result:
         """Processes these rows of a request, which has an id for each input and a seed at every row.
 
         `read(input, row)` gives a stored value. It is called on several threads, and not for cached images.
@@ -117,6 +124,8 @@ class Pipeline:
             except DataError as error:
                 result.bad[rows[at]] = str(error)
                 return
+            except ChildProcessError as error:  # never masked: it may not happen on another try
+                raise ShardfeedError(f"{error} on sample {samples[0][at]}; see the worker's log") from None
             for key, value, column in zip(self._keys, values, result.values, strict=True):
                 # A stored array is only lent to us.
                 column[rows[at]] = contiguous(value) if key else np.array(value, order="C")
@@ -128,7 +137,7 @@ class Pipeline:
                     "use a smaller batch, or Resize the images"
                 )
 
-        self._pool.run(work, range(len(rows)), parallel=self._parallel)
+        self._pool.run(work, range(len(rows)), wanted, parallel=self._parallel)
         for name, column in zip(self._names, result.values, strict=True):
             if len(found := {value.ndim for value in column.values()}) > 1:
                 raise ValueError(f"Plugin: rows of {name!r} have {sorted(found)} dimensions, expected the same in all")

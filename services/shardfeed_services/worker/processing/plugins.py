@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Sequence
 from importlib.metadata import entry_points
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from shardfeed.errors import DataError
 from shardfeed.operations import from_argument
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.formats import add_formats_of
+from shardfeed_services.worker.processing.plugin_processes import PluginProcesses
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"
 
@@ -23,7 +24,8 @@ class Plugins:
     """The public functions of these modules, and the entry points of installed packages. It adds their formats too."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self.processes = PluginProcesses()
+        self._functions: dict[str, str] = {}
         for name in modules:
             try:
                 module = importlib.import_module(name)
@@ -34,10 +36,10 @@ class Plugins:
                 # What a module merely imports is not offered, unless it says so in __all__.
                 own = getattr(value, "__module__", None) == name and not attribute.startswith("_")
                 if callable(value) and (attribute in module.__all__ if hasattr(module, "__all__") else own):
-                    self._functions[f"{name}.{attribute}"] = value
+                    self._functions[f"{name}.{attribute}"] = f"{name}:{attribute}"
 
-    def find(self, name: str) -> Callable[..., Any]:
-        """The function of this name, which may leave out its module."""
+    def find(self, name: str) -> str:
+        """The function of this name, which may leave out its module, as "module:attribute"."""
         matches = [full for full in self._functions if name in (full, full.rpartition(".")[2])]
         if len(matches) > 1:
             raise ValueError(f"Plugin: {name!r} could be any of {matches}; give the full name")
@@ -49,8 +51,7 @@ class Plugins:
                 f"Plugin: {name!r} is not installed on this worker, which has {[*self._functions, *installed.names]}; "
                 "name its module in local(plugins=[...]) or with --plugin"
             )
-        function: Callable[..., Any] = installed[name].load()
-        return function
+        return f"{installed[name].module}:{installed[name].attr}"
 
 
 class PluginCall:
@@ -58,27 +59,29 @@ class PluginCall:
 
     def __init__(self, op: Operation.Plugin, plugins: Plugins, fields: int) -> None:
         self._name = op.name
-        self._function = plugins.find(op.name)
+        self._processes = plugins.processes
+        self._reference = plugins.find(op.name)
         self._arguments = {key: from_argument(value) for key, value in op.arguments.items()}
+        function = pkgutil.resolve_name(self._reference)
         try:
-            inspect.signature(self._function).bind(*[None] * fields, rng=None, **self._arguments)
+            inspect.signature(function).bind(*[None] * fields, rng=None, **self._arguments)
         except TypeError as error:
             raise ValueError(
                 f"Plugin: {op.name!r} cannot take {fields} field(s), rng= and {list(self._arguments)}: {error}"
             ) from error
 
     def __call__(self, values: list[Array], draws: list[float]) -> list[Array]:
-        rng = np.random.Generator(np.random.PCG64(int(draws[0] * 2**53)))
-        # The function gets copies and its results are copied: it may write in place, or reuse a buffer.
+        # Copied here, where a file that was cut short reads as zeros. The kernel would fail the whole write.
         copies = [np.array(value, order="C") for value in values]
-        try:
-            returned = self._function(*copies, rng=rng, **self._arguments)
-            results = [np.array(value, order="C") for value in (returned if len(values) > 1 else [returned])]
-        except Exception as error:
-            raise DataError(f"plugin {self._name!r} raised {type(error).__name__}: {error}") from error
-        if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
-            raise ValueError(
-                f"Plugin: {self._name!r} returned {type(returned).__name__}, "
-                f"expected an array of numbers for each of its {len(values)} field(s)"
-            )
-        return [value.astype(value.dtype.newbyteorder("="), copy=False) for value in results]
+        match self._processes.call(self._reference, copies, int(draws[0] * 2**53), self._arguments):
+            case "raised", error:
+                raise DataError(f"plugin {self._name!r} raised {error}")
+            case "ended", how:
+                raise ChildProcessError(f"plugin {self._name!r} ended its process twice ({how})")
+            case "returned", kind:
+                raise ValueError(
+                    f"Plugin: {self._name!r} returned {kind}, "
+                    f"expected an array of numbers for each of its {len(values)} field(s)"
+                )
+            case _, results:
+                return list(results)

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
-from shardfeed.errors import ShardfeedError
+from shardfeed.errors import ShardfeedError, UnavailableError
 
 _TURN_SECONDS = 0.02
 _STALL_SECONDS = 600.0
+
+_turn = threading.local()
+
+
+def check_wanted() -> None:
+    """Raises if nobody waits any more for the work that this thread of a pool is doing."""
+    if not _turn.wanted():
+        raise UnavailableError("the caller has gone")
 
 
 class FairPool:
@@ -20,13 +29,17 @@ class FairPool:
         self._threads = threads
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix="shardfeed-process")
 
-    def run(self, work: Callable[[int], None], rows: Iterable[int], *, parallel: bool) -> None:
-        """Calls `work` on every row, or until one raises. Either way, none is still running afterwards."""
+    def run(
+        self, work: Callable[[int], None], rows: Iterable[int], wanted: Callable[[], bool], *, parallel: bool
+    ) -> None:
+        """Calls `work` on every row, until one raises or it is not `wanted`. None is still running afterwards."""
         pending = iter(rows := list(rows))  # A list's iterator gives each item to one thread.
 
         def turn() -> bool:
             end = time.monotonic() + _TURN_SECONDS
+            _turn.wanted = wanted
             try:
+                check_wanted()
                 for row in pending:
                     work(row)
                     if time.monotonic() > end:
@@ -34,6 +47,8 @@ class FairPool:
             except BaseException:
                 deque(pending, maxlen=0)
                 raise
+            finally:
+                del _turn.wanted
             return False
 
         running = {self._executor.submit(turn) for _ in range(min(len(rows), self._threads if parallel else 1))}

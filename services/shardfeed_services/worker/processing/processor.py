@@ -44,6 +44,7 @@ class Processor:
 
     def close(self) -> None:
         self._pool.close()
+        self._plugins.processes.close()
 
     def __enter__(self) -> Processor:
         return self
