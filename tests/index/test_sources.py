@@ -76,6 +76,20 @@ def test_a_lost_shard_is_never_passed_over(root, path, content, message):
         names(root, path)
 
 
+@pytest.mark.parametrize("path", ["s", "s/**/*.toy"])
+def test_a_shard_past_the_limit_of_depth_is_not_passed_over(root, path):
+    write_toy(root / "s" / ("d/" * 35) / "deep.toy", [b"x"])
+    with pytest.raises(LimitError, match="deeper than the limit of 32"):
+        names(root, path)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("MAX_SOURCES", "limit of 3 sources"), ("MAX_VISITED", "than 3 paths")])
+def test_a_search_stops_at_its_limits(root, monkeypatch, limit, message):
+    monkeypatch.setattr(f"shardfeed_services.worker.sources.{limit}", 3)
+    with pytest.raises(LimitError, match=message):
+        names(root, "s")
+
+
 def test_what_is_no_data_is_refused_with_its_cause(root):
     os.mkfifo(root / "pipe")
     (root / "void").mkdir()

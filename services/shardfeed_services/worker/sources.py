@@ -118,7 +118,8 @@ class _Finder:
         probe = self._probe(folder)
         if not parts:
             yield from [folder] * probe.exists
-        elif parts[0] == "**" and depth < _MAX_DEPTH:
+        elif parts[0] == "**":
+            _refuse_depth(folder, depth)
             yield from self._glob(folder, parts[1:] or ("*",), depth)
             for name in probe.names:
                 if (folder / name).is_dir() and not (folder / name).is_symlink():
@@ -176,8 +177,9 @@ class _Finder:
         for path in paths:
             probe = self._probe(path)
             if probe.is_dir:
-                if (resolved := self._roots.resolve(path)) in seen or depth > _MAX_DEPTH:
+                if (resolved := self._roots.resolve(path)) in seen:
                     continue
+                _refuse_depth(path, depth)
                 seen.add(resolved)
             format_ = self._recognise(probe)
             if format_ or not probe.is_dir:
@@ -195,6 +197,11 @@ class _Finder:
             self.found[name] = format_
             if len(self.found) > MAX_SOURCES:
                 raise LimitError(f"there are more than the limit of {MAX_SOURCES} sources, up to {name}")
+
+
+def _refuse_depth(folder: Path, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise LimitError(f"{folder} lies deeper than the limit of {_MAX_DEPTH} folders; give a path nearer to it")
 
 
 def _refuse_mixed_splits(subject: str, paths: list[Path]) -> None:
