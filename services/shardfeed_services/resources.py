@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def cpu_count(root: Path = Path("/")) -> int:
@@ -44,3 +47,10 @@ def _numbers(*files: Path) -> list[int]:
         with suppress(OSError):
             words += file.read_text().split()
     return [int(word) for word in words if word.isdigit()]
+
+
+def shortage(error: BaseException | None) -> BaseException | None:
+    """The lack of descriptors or memory behind `error`, if any. It must not pass for missing or damaged data."""
+    while error and getattr(error, "errno", None) not in _SHORTAGES:
+        error = error.__cause__
+    return error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import logging
 import os
@@ -22,6 +21,7 @@ from grpc_reflection.v1alpha import reflection
 from shardfeed.connection import TRANSPORT_OPTIONS
 from shardfeed.errors import AccessError, AuthError, BusyError, ShardfeedError, status_of
 from shardfeed_services.addresses import EVERYWHERE, host_port
+from shardfeed_services.resources import shortage
 from shardfeed_services.security import role
 from shardfeed_services.settings import Security
 
@@ -268,8 +268,8 @@ def _translating(handler: Any, method: str, pool: ThreadPoolExecutor | None) -> 
 def _fail(context: Any, method: str, error: Exception) -> NoReturn:
     if context.code() is not None or type(error) is grpc.RpcError:
         raise error  # the servicer aborted by itself, or the caller has gone: gRPC deals with both
-    if shortage := _descriptor_shortage(error):
-        error = BusyError(f"the server has no descriptor to spare just now ({shortage}); try again shortly")
+    if lack := shortage(error):
+        error = BusyError(f"the server is short of descriptors or memory just now ({lack}); try again shortly")
     text = str(error)
     if not isinstance(error, ShardfeedError | ValueError):
         log.error("%s failed", method, exc_info=error)
@@ -279,10 +279,3 @@ def _fail(context: Any, method: str, error: Exception) -> NoReturn:
         encoded = encoded[: _MAX_DETAILS_BYTES // 2] + b" ... " + encoded[-_MAX_DETAILS_BYTES // 2 :]
     context.abort(status_of(error), encoded.decode(errors="ignore"))
     raise error
-
-
-def _descriptor_shortage(error: BaseException | None) -> BaseException | None:
-    """The lack of descriptors that caused `error`, if one did. It must not pass for a missing or damaged file."""
-    while error and not (isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)):
-        error = error.__cause__
-    return error

@@ -139,7 +139,6 @@ def test_register_waits_for_such_a_worker_and_does_not_leave_its_files_out(clust
         assert list(replies)[-1].dataset.count == 7
 
 
-@pytest.mark.xfail(strict=True, reason="Pillow's plugins are imported for the first image, and a failure is masked")
 def test_the_first_image_that_a_worker_decodes_is_not_taken_for_a_bad_one(cluster, feed):
     files = cluster.corpus.pictures(2)[1]
     write_tar(path := cluster.corpus.path(".tar"), [(file.name, file.read_bytes()) for file in files])
@@ -150,4 +149,5 @@ def test_the_first_image_that_a_worker_decodes_is_not_taken_for_a_bad_one(cluste
         encoded.spec.batch.columns[0].form = worker_pb2.ENCODED
         wait_until(lambda: outcome(caller.read, encoded)[0] == "OK", "the worker to map the file")
         with exhausted(cluster.workers[0]):
-            assert not caller.read(decoded).bad
+            assert outcome(caller.read, decoded)[0] == "RESOURCE_EXHAUSTED"
+        assert not caller.read(decoded).bad

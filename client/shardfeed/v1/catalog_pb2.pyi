@@ -40,6 +40,12 @@ class IndexChunk(_message.Message):
     data: bytes
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class SourceHash(_message.Message):
+    __slots__ = ("hash",)
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    hash: str
+    def __init__(self, hash: _Optional[str] = ...) -> None: ...
+
 class PrepareRequest(_message.Message):
     __slots__ = ("dataset", "peers")
     DATASET_FIELD_NUMBER: _ClassVar[int]
@@ -49,11 +55,13 @@ class PrepareRequest(_message.Message):
     def __init__(self, dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ..., peers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Holding(_message.Message):
-    __slots__ = ("dataset", "sources", "conflicts")
+    __slots__ = ("dataset", "sources", "conflicts", "uncompared")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
+    UNCOMPARED_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     sources: _containers.RepeatedScalarFieldContainer[int]
     conflicts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
+    uncompared: bool
+    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ..., uncompared: bool = ...) -> None: ...

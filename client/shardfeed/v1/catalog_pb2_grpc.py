@@ -31,6 +31,11 @@ class CatalogStub(object):
                 request_serializer=shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.FromString,
                 )
+        self.HashSource = channel.unary_stream(
+                '/shardfeed.v1.Catalog/HashSource',
+                request_serializer=shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_catalog__pb2.SourceHash.FromString,
+                )
         self.Prepare = channel.unary_unary(
                 '/shardfeed.v1.Catalog/Prepare',
                 request_serializer=shardfeed_dot_v1_dot_catalog__pb2.PrepareRequest.SerializeToString,
@@ -64,6 +69,14 @@ class CatalogServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def HashSource(self, request, context):
+        """Hashes every byte of every sample in the copy of a source that has the request's `times`. Fails at once with
+        NOT_FOUND if this worker neither has that copy nor has learnt its hash. The last reply holds the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Prepare(self, request, context):
         """Makes a dataset readable here as far as this worker has its files, by copying or building indexes.
         """
@@ -88,6 +101,11 @@ def add_CatalogServicer_to_server(servicer, server):
                     servicer.CopyIndex,
                     request_deserializer=shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.SerializeToString,
+            ),
+            'HashSource': grpc.unary_stream_rpc_method_handler(
+                    servicer.HashSource,
+                    request_deserializer=shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_catalog__pb2.SourceHash.SerializeToString,
             ),
             'Prepare': grpc.unary_unary_rpc_method_handler(
                     servicer.Prepare,
@@ -153,6 +171,23 @@ class Catalog(object):
         return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Catalog/CopyIndex',
             shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.SerializeToString,
             shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def HashSource(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Catalog/HashSource',
+            shardfeed_dot_v1_dot_catalog__pb2.ScanRequest.SerializeToString,
+            shardfeed_dot_v1_dot_catalog__pb2.SourceHash.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -52,7 +52,7 @@ class Origin(_message.Message):
     def __init__(self, paths: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., options: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes", "unpacked_bytes")
+    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes", "unpacked_bytes", "times")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class Source(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     UNPACKED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TIMES_FIELD_NUMBER: _ClassVar[int]
     path: str
     format: str
     stamp: str
@@ -69,7 +70,8 @@ class Source(_message.Message):
     fingerprint: str
     notes: _containers.RepeatedScalarFieldContainer[str]
     unpacked_bytes: int
-    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., unpacked_bytes: _Optional[int] = ...) -> None: ...
+    times: str
+    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., unpacked_bytes: _Optional[int] = ..., times: _Optional[str] = ...) -> None: ...
 
 class Shard(_message.Message):
     __slots__ = ("start", "end")

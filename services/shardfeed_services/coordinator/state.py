@@ -57,7 +57,8 @@ class State:
             self.datasets.begin_recovery()
         self.workers.renew(beat, [it for it in beat.holdings if it.dataset in recorded])
         wanted = [] if beat.leaving else [it for it in recorded if it not in held]
-        peers = [it.address for it in self.workers.all() if it.up and it.id != beat.id] if wanted else []
+        needs_peers = wanted or any(it.uncompared for it in beat.holdings)
+        peers = [it.address for it in self.workers.all() if it.up and it.id != beat.id] if needs_peers else []
         return HeartbeatReply(prepare=wanted, peers=peers, deleted=deleted, unknown=lost)
 
     def save_view(self, name: str, view: View) -> None:

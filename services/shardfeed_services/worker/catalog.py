@@ -17,6 +17,8 @@ from shardfeed.errors import AccessError, DataError, NotFoundError, ShardfeedErr
 from shardfeed.v1 import catalog_pb2 as pb
 from shardfeed.v1 import catalog_pb2_grpc
 from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
+from shardfeed_services.resources import shortage
+from shardfeed_services.worker.copies import Comparison, registered_hash
 from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.index import transfer
 from shardfeed_services.worker.index.columns import Layout
@@ -43,6 +45,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         self._connection = connection
         self._store = Store(home, roots)
         self._prepared: dict[str, tuple[Index, pb.Holding]] = {}
+        self._asked: dict[str, set[str]] = {}  # by dataset: the peers that its last comparison heard from
         self._sweep_at = time.monotonic()
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:
@@ -88,6 +91,9 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         if changed := index.changed(self._roots):
             raise DataError(f"{changed} changed while its index was being copied")
 
+    def HashSource(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.SourceHash]:
+        return registered_hash(self._store, request.source, request.origin)
+
     def Prepare(self, request: pb.PrepareRequest, context: grpc.ServicerContext) -> pb.Holding:
         return self.prepare(request.dataset, request.peers)
 
@@ -97,17 +103,22 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         tokens = {}
         misses = dict.fromkeys(peers, 0)
         earlier = self._store.times_held(dataset.id)
+        comparison = Comparison(self._store, self._connection, dataset.origin, peers)
         for position, source in enumerate(dataset.sources):
             try:
                 if not self._has(source):
                     continue
                 index = self._copy(source, dataset.origin, misses) or self._store.scan(source, dataset.origin)
-                _check_content(source, index, earlier.get(position))
+                comparison.check(source, index, earlier.get(position))
             except (AccessError, DataError, NotFoundError, ValueError) as error:
+                if shortage(error):
+                    raise
                 holding.conflicts.append(str(error))
             else:
                 tokens[position] = index.token
         holding.sources.extend(tokens)
+        holding.uncompared = comparison.uncompared
+        self._asked[dataset.id] = set(comparison.peers)
         self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding)
         if time.monotonic() >= self._sweep_at:  # only new indexes take more room, so this is often enough
             self._sweep_at = time.monotonic() + _SWEEP_SECONDS
@@ -129,9 +140,14 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         """One for each prepared dataset."""
         return [holding for _, holding in list(self._prepared.values())]
 
+    def to_compare(self, peers: Sequence[str]) -> list[str]:
+        """The datasets to prepare again, since one of these peers may have the copies that they were registered by."""
+        return [it.dataset for it in self.holdings() if it.uncompared and set(peers) - self._asked[it.dataset]]
+
     def delete(self, dataset_id: str) -> None:
         """Forgets a dataset, and removes the indexes that no other one uses."""
         self._prepared.pop(dataset_id, None)
+        self._asked.pop(dataset_id, None)
         self._store.delete(dataset_id)
 
     def _sweep(self) -> None:
@@ -166,15 +182,3 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 log.debug("no index of %s from %s: %s", source.path, peer, error)
                 misses[peer] += _MAX_MISSES if isinstance(error, UnavailableError) else 1
         return None
-
-
-def _check_content(registered: Source, index: SourceIndex, earlier_times: str | None) -> None:
-    """A fingerprint that only samples the bytes cannot vouch for files that have changed since they were held."""
-    found = index.source
-    if found.fingerprint != registered.fingerprint:
-        raise DataError(
-            f"{found.path} holds {found.count} samples with the fingerprint {found.fingerprint}, but was registered "
-            f"with {registered.count} and {registered.fingerprint}; make the copies equal, or register it again"
-        )
-    if not index.hashed_whole and earlier_times not in (None, index.times) and found.stamp != registered.stamp:
-        raise DataError(f"{found.path} has been written to since it was registered; register it again")

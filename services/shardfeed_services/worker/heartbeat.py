@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _BEAT_SECONDS = 1.0
 _EAGER_SECONDS = 0.05
 _QUIET_SECONDS = 5.0  # services start in any order, so a short absence is not worth a line
-_RETRY_PREPARE_SECONDS = 10.0
+_RETRY_PREPARE_SECONDS = 5.0
 _PREPARING_AT_ONCE = 4
 
 
@@ -95,7 +95,7 @@ class Heartbeat:
         for dataset in reply.deleted:
             self._catalog.delete(dataset)
             self._forget(dataset)
-        for dataset in reply.prepare:
+        for dataset in [*reply.prepare, *self._catalog.to_compare(reply.peers)]:
             due = dataset not in self._preparing and time.monotonic() >= self._retry_at.get(dataset, 0)
             if due and len(self._preparing) < _PREPARING_AT_ONCE:
                 self._preparing.add(dataset)
@@ -106,7 +106,7 @@ class Heartbeat:
             self._catalog.prepare(self._cluster.dataset(dataset), peers)
         except Exception as error:
             log.warning("Dataset %s cannot be prepared here: %s", dataset, error)
-            self._retry_at[dataset] = time.monotonic() + _RETRY_PREPARE_SECONDS
         finally:
+            self._retry_at[dataset] = time.monotonic() + _RETRY_PREPARE_SECONDS
             self._preparing.discard(dataset)
             self._wake.set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import resource
 import threading
@@ -14,7 +13,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import BusyError, DataError
-from shardfeed_services.resources import memory_limit
+from shardfeed_services.resources import memory_limit, shortage
 from shardfeed_services.worker import gather
 from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.index.files import File, file_of, open_regular
@@ -153,6 +152,6 @@ def _compare(file: File, status: os.stat_result) -> None:
 
 
 def _unreadable(file: File, error: OSError) -> Exception:
-    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the sample's, so it is never masked
+    if shortage(error):  # no fault of the sample's, so it is never masked
         return BusyError(f"this worker cannot open {file.path} just now: {error.strerror}")
     return DataError(f"{file.path} cannot be read: {error.strerror}; restore it, or register the dataset again")

@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
+from shardfeed_services.resources import shortage
 from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
 from shardfeed_services.worker.roots import Roots
 
@@ -80,7 +81,9 @@ class Inspector:
             if folder:
                 names = hashlib.sha256(os.fsencode("/".join(visible_names(resolved))))
                 return File(resolved, FOLDER, int.from_bytes(names.digest()[:7]), 0)
-        except OSError:
+        except OSError as error:
+            if shortage(error):
+                raise
             return File(resolved, ABSENT, 0, 0)
         return file_of(resolved, status) if stat.S_ISREG(status.st_mode) else File(resolved, ABSENT, 0, 0)
 

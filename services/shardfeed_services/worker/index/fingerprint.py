@@ -26,15 +26,16 @@ _BLOCK_BYTES = 4096
 Update = Callable[[bytes | memoryview], None]
 
 
-def fingerprint(index: SourceIndex) -> tuple[str, bool]:
+def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool]:
     """A hash of the schema, keys, shapes, stored values and located bytes; and whether it covers all of those bytes.
 
-    Options enter through their effect on these, so one that only names a path does not.
+    Options enter through their effect on these, so one that only names a path does not. With `everything`, it
+    covers them at any size.
     """
     source, stored = index.source, index.stored
     values = {field.name: stored.layout["owned"][~index.values_file(field.name)] for field in source.fields}
     kept = {name: len(part) if isinstance(part, bytes) else stored.parts[part].size for name, part in values.items()}
-    whole = sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
+    whole = everything or sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
     digest = hashlib.sha256(f"{source.count} {len(index.keys)}".encode())
     _hash_changes(digest.update, _lengths(index.keys.ends))
     digest.update(index.keys.data)

@@ -35,7 +35,7 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
         }
         witnesses = [first_file + number for number in index.stored.layout["witnesses"]]
         sources.append([position, row, first_file, keys.rows if len(index.keys) else -1, witnesses])
-        times[str(position)] = index.times
+        times[str(position)] = index.source.times
         if index.source.count:
             keys.copy(index.keys)
             for field in fields:

@@ -101,7 +101,7 @@ class Store:
             own, stamp = stamps(source.path, self.roots, self._load(key))
             layout = {**build(draft), "own": own, "token": secrets.token_hex(8)}
             index = draft_index(layout, draft)
-            self._refuse_change(index)
+            self.refuse_change(index)
             index.source.stamp = stamp
             times = hash_times("", zip(*index.files.numbers[:2], strict=True))
             layout |= {"source": index.source.SerializeToString(), "times": times}
@@ -131,6 +131,24 @@ class Store:
     def times_held(self, dataset_id: str) -> dict[int, str]:
         """By position, the `times` that a dataset's sources had when they were last merged in this home."""
         return {int(position): each for position, each in self._uses(dataset_id).get("times", {}).items()}
+
+    def refuse_change(self, index: SourceIndex) -> None:
+        """Raises if a file is no longer as the index has it."""
+        if path := index.changed(self.roots):
+            raise _changed(path)
+
+    def whole_hash(self, source: pb.Source, origin: pb.Origin) -> str | None:
+        """The hash of all the bytes in the copy that has this source's `times`, if it is kept here."""
+        return _read_json(self._hash_file(source, origin)).get("hash")
+
+    def keep_whole_hash(self, source: pb.Source, origin: pb.Origin, find: Callable[[], str]) -> str:
+        """That hash, from `find` if need be. It is kept for as long as this home's index of the source."""
+        with self._draft(_source_key(source, origin), source.path):
+            if not (known := self.whole_hash(source, origin)):
+                known, file = find(), self._hash_file(source, origin)
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(json.dumps({"hash": known}))
+        return known
 
     def delete(self, dataset_id: str) -> None:
         """Removes the indexes that this dataset uses and no other does."""
@@ -199,13 +217,9 @@ class Store:
         try:
             scanned.fingerprint, hashed_whole = fingerprint(index)
         except OSError:
-            self._refuse_change(index)
+            self.refuse_change(index)
             raise
         return {**layout, "source": scanned.SerializeToString(), "hashed_whole": hashed_whole}
-
-    def _refuse_change(self, index: SourceIndex) -> None:
-        if path := index.changed(self.roots):
-            raise _changed(path)
 
     @contextmanager
     def _draft(self, key: str, subject: str, report: Report = _unheard) -> Iterator[Path]:
@@ -249,6 +263,10 @@ class Store:
     def _manifest(self, key: str) -> Path:
         kind, _, name = key.partition("-")
         return self._folder / kind / f"{name}.{'json' if kind == 'datasets' else 'index'}"
+
+    def _hash_file(self, source: pb.Source, origin: pb.Origin) -> Path:
+        folder = stored.folder_of(self._manifest(_source_key(source, origin)))
+        return folder / _key("hash", [source.fingerprint, source.times])
 
     def _load(self, key: str) -> SourceIndex | None:
         found = stored.load(self._manifest(key))

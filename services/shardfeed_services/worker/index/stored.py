@@ -64,7 +64,7 @@ def commit(manifest: Path, layout: Layout, draft: Path) -> None:
         pending.write_bytes(encode({**layout, "parts": sizes}))
         remove(manifest)
         if sizes:
-            draft.rename(_folder(manifest))
+            draft.rename(folder_of(manifest))
         pending.rename(manifest)
     finally:
         pending.unlink(missing_ok=True)
@@ -72,7 +72,7 @@ def commit(manifest: Path, layout: Layout, draft: Path) -> None:
 
 def load(manifest: Path) -> Stored | None:
     """Opens an index, or gives None if there is no sound one. It needs no lock."""
-    folder = _folder(manifest)
+    folder = folder_of(manifest)
     try:
         with manifest.open("rb") as stream:
             if (layout := decode(stream.read())) is None:
@@ -91,10 +91,11 @@ def load(manifest: Path) -> Stored | None:
 def remove(manifest: Path) -> None:
     """Removes an index, if it is there. What is mapped of it stays readable."""
     manifest.unlink(missing_ok=True)
-    shutil.rmtree(_folder(manifest), ignore_errors=True)
+    shutil.rmtree(folder_of(manifest), ignore_errors=True)
 
 
-def _folder(manifest: Path) -> Path:
+def folder_of(manifest: Path) -> Path:
+    """It goes when the index does, with whatever else is in it."""
     return manifest.with_suffix(".parts")
 
 
@@ -113,6 +114,7 @@ class SourceIndex:
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
         self.source = pb.Source.FromString(stored.layout["source"])
+        self.source.times = stored.layout.get("times", "")  # a draft has none yet
         self.base = base_of(self.source.path)
         self.files = Files(stored.layout["files"], stored.tables)
 
@@ -120,11 +122,6 @@ class SourceIndex:
     def token(self) -> str:
         """Differs each time that an index is written."""
         return str(self.stored.layout["token"])
-
-    @property
-    def times(self) -> str:
-        """A hash of the sizes and times of all that the scan looked at."""
-        return str(self.stored.layout["times"])
 
     @property
     def hashed_whole(self) -> bool:

@@ -17,6 +17,7 @@ from shardfeed.order.hashing import derive, mix
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation
+from shardfeed_services.resources import shortage
 from shardfeed_services.worker.processing.cache import ImageCache, Key
 from shardfeed_services.worker.processing.decode import decode_index, decode_rgb
 from shardfeed_services.worker.processing.pixels import contiguous
@@ -122,6 +123,8 @@ class Pipeline:
                     values = run(values, draws[at][used : used + count] if count else [])
                     used += count
             except DataError as error:
+                if shortage(error):
+                    raise
                 result.bad[rows[at]] = str(error)
                 return
             except ChildProcessError as error:  # never masked: it may not happen on another try

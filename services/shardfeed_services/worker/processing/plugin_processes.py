@@ -63,7 +63,7 @@ class _Process:
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs:
-                self._process = subprocess.Popen(command, stdin=theirs, env=environment)
+                self._process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment)
                 self._calls, self._answers = ours.makefile("wb"), ours.makefile("rb")
         except OSError as error:
             raise BusyError(f"this worker cannot start a process for plugins just now: {error.strerror}") from None
