@@ -1,13 +1,14 @@
 """Sets the cluster up, records an undisturbed run, and then does harm round after round."""
 
 import json
+import os
 import random
 import re
 import statistics
 import sys
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,11 @@ import psutil
 from tests.chaos import faults
 from tests.chaos.network import Network
 from tests.chaos.rank import EPOCHS, KINDS, RANKS, open_loader
+from tests.faults.rig import mapped_slots
 from tests.support.cluster import Process, ProcessCluster, wait_until
 from tests.support.corpus import Corpus, digest
 
+REPOSITORY = Path(__file__).parents[2]
 WORKERS = 3
 # Some faults end before a lease or a ping runs out, and some after.
 HOLD_SECONDS = (0.2, 9.0)
@@ -39,13 +42,18 @@ def run(folder: Path, seconds: float, seed: int) -> int:
         for _ in range(2):
             cluster.add_coordinator(host=network.hub.ip, wait=False)
         for name in _names("worker", WORKERS):
-            cluster.add_worker(host=hosts[name].ip, prefix=hosts[name].prefix, wait=False)
+            where = {
+                "host": hosts[name].ip,
+                "prefix": hosts[name].prefix,
+                "environment": {"PYTHONPATH": str(REPOSITORY)},
+            }
+            cluster.add_worker("--plugin", "tests.faults.plugins", wait=False, **where)
         cluster.wait_for_workers()
         (expected := folder / "expected.json").write_text(json.dumps(_undisturbed(cluster, folder / "data", seed)))
 
         def trainer(name, rank, job, prefix=()):
             command = [*prefix, sys.executable, "-m", "tests.chaos.rank", rank, expected, job]
-            environment = cluster.client_environment(PYTHONPATH=Path(__file__).parents[2])
+            environment = cluster.client_environment(PYTHONPATH=REPOSITORY)
             process = Process(name, command, environment, folder / "ranks", "")
             stack.callback(process.kill)
             return process
@@ -73,11 +81,16 @@ def run(folder: Path, seconds: float, seed: int) -> int:
                 assert process.alive, f"{process.name} ended by itself:\n{process.output()[-4000:]}"
             cluster.wait_for_workers()
             for process in lasting:
-                for measure, value in _usage(process).items():
+                for measure, value in _usage(process, own_slots=process in ranks).items():
                     samples[process.name, measure].append(value)
         _await_progress(ranks, 700)  # more than can have been fetched ahead
         print(f"Once a round was mended, every rank had gone on within {slowest:.1f} s.")
-        return _report(done, ranks, samples)
+        status = _report(done, ranks, samples)
+        for process in [*ranks, bystander]:
+            process.kill()
+        wait_until(lambda: not any(map(mapped_slots, cluster.workers)), "the workers to let go of all slots", 15)
+        print("FAILED" if status else "PASSED")
+        return status
 
 
 def _names(kind, count):
@@ -122,11 +135,17 @@ def _await_progress(ranks, steps=100):
     )
 
 
-def _usage(process):
-    """Its own memory, with neither mapped files nor shared slots; each slot shows among the descriptors."""
-    found = psutil.Process(process.pid)
+def _usage(process, own_slots):
+    """Its own memory, with neither mapped files nor shared slots. A slot counts among the descriptors of its rank.
+
+    How many of them a worker has mapped follows which ranks it serves just then, so those are checked at the end.
+    """
+    found, descriptors = psutil.Process(process.pid), 0
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            descriptors += own_slots or "memfd:shardfeed" not in os.readlink(link)
     memory = found.memory_info()
-    return {"MiB": (memory.rss - memory.shared) >> 20, "descriptors": found.num_fds(), "threads": found.num_threads()}
+    return {"MiB": (memory.rss - memory.shared) >> 20, "descriptors": descriptors, "threads": found.num_threads()}
 
 
 def _report(done, ranks, samples):
@@ -142,5 +161,5 @@ def _report(done, ranks, samples):
         early, late = statistics.median(values[quarter : 2 * quarter]), statistics.median(values[-quarter:])
         print(f"{name}: {early:.0f} {measure} early, {late:.0f} late, {max(values)} at most")
         grown += [f"{name}'s {measure}"] * (late - early > SLACK[measure])
-    print(f"FAILED, since these grew: {', '.join(grown)}" if grown else "PASSED")
+    print(f"What grew: {', '.join(grown) or 'nothing'}")
     return int(bool(grown))

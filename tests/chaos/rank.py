@@ -1,5 +1,6 @@
 """One rank: `python -m tests.chaos.rank RANK EXPECTED.json JOB`. It ends at the first batch that is not as expected."""
 
+import gc
 import itertools
 import json
 import sys
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 
 import shardfeed
-from shardfeed.transforms import RandomCrop, RandomHorizontalFlip
+from shardfeed.transforms import Plugin, RandomCrop, RandomHorizontalFlip
 from tests.support.corpus import digest
 
 RANKS = 3
@@ -21,6 +22,7 @@ KINDS = {
         {"batch_size": 64, "transport": "grpc", "transform": {"image": [RandomCrop(24), RandomHorizontalFlip()]}},
     ),
     "pictures": ("pictures", {"batch_size": 8, "transform": {"image": [RandomHorizontalFlip()]}}),
+    "plugin": ("pictures", {"batch_size": 4, "transform": {"image": [Plugin("noise")]}}),
 }
 
 
@@ -41,6 +43,7 @@ def checked(dataset, kind, rank, job, expected):
 
 
 def main(rank, path, job):
+    gc.disable()  # as trainers do, so that all ranks pause at once
     expected = json.loads(Path(path).read_text())
     with shardfeed.connect() as feed:
         loaders = [

@@ -15,6 +15,10 @@ def held(value, rng, gate):
     return value
 
 
+def noise(value, rng):
+    return value ^ rng.integers(0, 256, value.shape, value.dtype)
+
+
 def fatal(value, rng, how, on):
     """Changes nothing, but never returns from the sample whose values are `on`."""
     if value.tolist() == on:
