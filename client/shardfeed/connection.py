@@ -57,6 +57,12 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def check_token(token: str | None, name: str = "token") -> None:
+    """Raises unless a header can hold it. The libraries' own errors would quote it."""
+    if not all("!" <= character <= "~" for character in token or ""):
+        raise ValueError(f"the {name} cannot travel in a header; use printable ASCII with no spaces")
+
+
 class Deadline:
     """When to stop trying again. If it is found long past, this process was suspended, and gets that time back once."""
 
@@ -79,10 +85,15 @@ class Connection:
     """Channels to a cluster. Safe for threads; a forked child opens its own.
 
     With no `token`, the one that this user's servers generated is used, and is sent to loopback alone. `ca` holds
-    the PEM certificates to trust and turns on TLS; empty bytes trust the public authorities.
+    the PEM certificates to trust and turns on TLS; empty bytes trust the public authorities. Unless it is
+    `patient`, it tries each coordinator once, whatever the timeout.
     """
 
-    def __init__(self, coordinators: Sequence[str], token: str | None = None, ca: bytes | None = None) -> None:
+    def __init__(
+        self, coordinators: Sequence[str], token: str | None = None, ca: bytes | None = None, patient: bool = True
+    ) -> None:
+        check_token(token)
+        self._patient = patient
         self.coordinators = list(coordinators)
         self._token = token
         self._ca = ca
@@ -137,6 +148,7 @@ class Connection:
 
         Each coordinator is tried at least once. `question` must be safe to repeat.
         """
+        timeout *= self._patient
         deadline = Deadline(timeout)
         pause = 0.02
         while True:

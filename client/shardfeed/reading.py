@@ -13,6 +13,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.assemble import Assembler
 from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
+from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.contents import ContentOptions, Contents
 from shardfeed.fetch import Fetched, Fetcher
 from shardfeed.order.steps import Steps
@@ -46,12 +47,21 @@ def column(cluster: Cluster, view: View, field: str, positions: Ints) -> Array:
     return np.array(_texts(fetcher, positions), object)
 
 
-def lengths(cluster: Cluster, view: View, field: str, positions: Ints, *, strict: bool = False) -> Ints:
+def lengths(
+    cluster: Cluster,
+    view: View,
+    field: str,
+    positions: Ints,
+    *,
+    strict: bool = False,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    stop: threading.Event = _NEVER,
+) -> Ints:
     """Each sample's length, from the index. That of a bad sample is 0, or an error if `strict`."""
-    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]))
-    found = _scalars(fetcher, positions, "int64")
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]), timeout=timeout)
+    found = _scalars(fetcher, positions, "int64", stop)
     if strict and (found < 0).any():
-        get(cluster, view, positions[found < 0][:1], fields=field)
+        get(cluster, view, positions[found < 0][:1], fields=field, timeout=timeout)
     return found.clip(0)
 
 
@@ -60,13 +70,13 @@ def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
     return _texts(Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)])), positions)
 
 
-def _pieces(fetcher: Fetcher, positions: Ints) -> Iterator[Fetched]:
+def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[Fetched]:
     for start in range(0, len(positions), _ROWS_AT_ONCE):
-        yield fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], _NEVER)
+        yield fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], stop)
 
 
-def _scalars(fetcher: Fetcher, positions: Ints, dtype: str) -> Array:
-    pieces = [fetcher.join(fetched, 0).end_to_end() for fetched in _pieces(fetcher, positions)]
+def _scalars(fetcher: Fetcher, positions: Ints, dtype: str, stop: threading.Event = _NEVER) -> Array:
+    pieces = [fetcher.join(fetched, 0).end_to_end() for fetched in _pieces(fetcher, positions, stop)]
     return np.concatenate([np.empty(0, dtype), *pieces])
 
 

@@ -7,6 +7,7 @@ import functools
 import itertools
 import logging
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -39,9 +40,10 @@ _STALE_LENGTH = (
 )
 
 
-def plan_of(cluster: Cluster, view: View, order: Order) -> Plan:
+def plan_of(cluster: Cluster, view: View, order: Order, timeout: float, stop: threading.Event) -> Plan:
     """A plan that reads its lengths from the cluster. Packing would drop a sample with none, so that is an error."""
-    return Plan(view, order, functools.partial(reading.lengths, cluster, view, strict=bool(order.pack)))
+    lengths = functools.partial(reading.lengths, cluster, view, strict=bool(order.pack), timeout=timeout, stop=stop)
+    return Plan(view, order, lengths)
 
 
 class Run:
@@ -61,7 +63,8 @@ class Run:
         self.job = Job(cluster, view, order, placement, name, contents.timeout)
         self.order = dataclasses.replace(order, seed=self.job.seed)
         self._rank = placement.rank
-        self._plan = plan_of(cluster, view, self.order)
+        self._closed = threading.Event()
+        self._plan = plan_of(cluster, view, self.order, contents.timeout, self._closed)
         fetcher = contents.fetcher(cluster, (placement.rank, placement.world_size))
         self.meter = Meter(fetcher.costs)
         self._assembler = Assembler(fetcher, self.order)
@@ -148,6 +151,7 @@ class Run:
         if self.pid != os.getpid():
             return
         self._stop_fetching()
+        self._closed.set()
         self.job.close()
         for prefetcher in self._stopped:
             prefetcher.join()

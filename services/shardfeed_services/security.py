@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Literal
 
-from shardfeed.connection import Connection, is_loopback
+from shardfeed.connection import Connection, check_token, is_loopback
 from shardfeed.home import token_file
 from shardfeed_services.settings import Security
 
@@ -32,9 +32,8 @@ def resolve(security: Security, host: str) -> Security:
                 "give --tls-cert and --tls-key, or --plaintext on a network that you trust"
             )
     token = security.token or _generated_token()
-    for name, value in (("token", token), ("read-only token", security.read_token)):
-        if value and not all("!" <= character <= "~" for character in value):
-            raise ValueError(f"the {name} cannot travel in a header; use printable ASCII with no spaces")
+    check_token(token)
+    check_token(security.read_token, "read-only token")
     if token == security.read_token:
         raise ValueError("the read-only token equals the admin token, so it could do everything; choose another")
     return dataclasses.replace(security, token=token)
@@ -53,11 +52,10 @@ def role(security: Security, authorization: str | bytes | None) -> Role | None:
     return None
 
 
-def connect(security: Security, coordinators: Sequence[str]) -> Connection:
+def connect(security: Security, coordinators: Sequence[str], patient: bool = True) -> Connection:
     """How a service calls the others. A cluster uses TLS everywhere or nowhere."""
-    if security.tls_ca:
-        return Connection(coordinators, security.token, security.tls_ca.read_bytes())
-    return Connection(coordinators, security.token, b"" if security.tls_cert else None)
+    ca = security.tls_ca.read_bytes() if security.tls_ca else b"" if security.tls_cert else None
+    return Connection(coordinators, security.token, ca, patient)
 
 
 def _generated_token() -> str:

@@ -14,7 +14,7 @@ from shardfeed.errors import AccessError, BusyError, DataError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.catalog_pb2 import Holding, ScanReply, SourceList
-from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
+from shardfeed.v1.catalog_pb2_grpc import CatalogServicer, add_CatalogServicer_to_server
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.v1.dataset_pb2 import Field, Origin, Progress, Source
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
@@ -80,7 +80,7 @@ class Coordinator:
         self._thread.join(60)
 
 
-class ScriptedWorker:
+class ScriptedWorker(CatalogServicer):
     """Serves the Catalog service. A file's content is a string, with one sample for each character.
 
     A file whose content is None may not be opened, and one with a question mark is damaged.
@@ -154,9 +154,6 @@ class ScriptedWorker:
         fields = [Field(name="value", dtype="uint8", total_bytes=len(content))]
         source = Source(path=path, format="text", stamp=content, count=len(content), fields=fields, fingerprint=content)
         yield ScanReply(source=source)
-
-    def CopyIndex(self, request, _):
-        raise NotImplementedError
 
     def Prepare(self, request, _):
         return self.prepare(request.dataset)

@@ -77,9 +77,9 @@ def test_a_worker_with_files_of_its_own_gets_less_of_the_shared_ones():
     assert cell.routes[100].reason == "a is the only worker that can read it"
 
 
-def test_a_drained_worker_keeps_only_what_nobody_else_can_read():
+def test_a_drained_worker_keeps_only_what_nobody_else_can_read_and_is_otherwise_asked_last():
     (cell,) = assign([1] * 3, {"a": frozenset({0, 1}), "b": frozenset({0})}, {"a"}, "data")
-    assert [route.workers for route in cell.routes] == [("b",), ("a",), ()]
+    assert [route.workers for route in cell.routes] == [("b", "a"), ("a",), ()]
     assert "drained" in cell.routes[1].reason
     assert cell.routes[2].reason == "no live worker can read it"
 

@@ -1,9 +1,19 @@
 """Running jobs need neither the coordinator nor Redis."""
 
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
+import numpy as np
+import redis
+
+from shardfeed.v1.coordinator_pb2 import RegisterRequest
+from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.faults.rig import EPOCHS, STEPS
+from tests.support.cluster import wait_until
 from tests.support.corpus import digest
+from tests.worker.calling import Caller, outcome
 
 
 def test_jobs_cross_epochs_and_lose_a_worker_with_no_coordinator_and_find_their_seeds_again(rig):
@@ -50,3 +60,61 @@ def test_no_order_changes_when_redis_restarts_with_its_data_or_without(rig):
         trainers.advance()
         with rig.trainers(["grpc"]) as newcomer:
             newcomer.advance()
+
+
+def test_a_worker_that_is_away_and_a_drain_are_remembered_through_an_emptied_redis(rig):
+    private = rig.roots[0].parent / "away"
+    private.mkdir()
+    for start, root in enumerate((private, rig.roots[0])):
+        np.save(root / "half.npy", np.arange(100) + start)
+    with rig.extra_worker(roots=[private]) as away, rig.connect() as feed:
+        assert len(feed.register("half.np?", "halves")) == 200
+        rig.send("POST", f"/v1/workers/{rig.workers[1].name}/drain")
+        time.sleep(2.5)  # for a heartbeat of each
+        away.kill()
+        rig.empty_redis()
+        with feed.cluster.connection.at(rig.coordinators[0].address, CoordinatorStub) as stub:
+            wait_until(lambda: "halves" in str(rig.get("/v1/datasets")), "the workers to report")
+            replies = stub.Register(RegisterRequest(origin={"paths": ["half.np?"]}, name="halves"), timeout=90)
+            assert any(reply.progress.activity == f"Waiting for worker {away.name}" for reply in replies)
+            away.start()
+            assert list(replies)[-1].dataset.count == 200
+        assert rig.get(f"/v1/workers/{rig.workers[1].name}")["state"] == "drained"
+        rig.send("DELETE", f"/v1/workers/{rig.workers[1].name}/drain")
+        rig.send("DELETE", "/v1/datasets/halves")
+
+
+def test_a_coordinator_outlives_a_redis_that_refuses_it_for_a_while(rig):
+    ready = f"http://{rig.coordinators[0].http_address}/readyz"
+    with redis.Redis.from_url(rig.redis_url) as db:
+        db.execute_command("ACL SETUSER", "default", "-@scripting")
+        try:
+            wait_until(lambda: not httpx.get(ready, trust_env=False).is_success, "the coordinator to notice")
+        finally:
+            db.execute_command("ACL SETUSER", "default", "+@all")
+    wait_until(lambda: httpx.get(ready, trust_env=False).is_success, "the coordinator to go on")
+
+
+def test_streams_that_were_given_up_with_no_coordinator_hold_no_thread(rig):
+    with rig.trainers(timeout=30) as trainers:
+        callers = [Caller(rig) for _ in range(10)]
+        for coordinator in rig.coordinators:
+            coordinator.kill()
+        rig.workers[1].kill()
+        for caller in callers:
+            with caller:
+                assert {outcome(next, caller.stream(job="any"))[0] for _ in range(30)} == {"UNAVAILABLE"}
+        trainers.advance()
+
+
+def test_questions_that_wait_for_dead_workers_leave_the_rest_api_free(rig):
+    with rig.connect() as feed, feed.dataset("tokens").loader(4, pack=64, job="packed") as loader:
+        loader.peek()
+        for worker in rig.workers:
+            worker.kill()
+        with ThreadPoolExecutor(60) as pool:
+            asked = [pool.submit(rig.get, "/v1/jobs/packed/epochs/0/steps/1") for _ in range(60)]
+            wait_until(lambda: sum(each.done() for each in asked) >= 52, "all but 8 to be refused")
+            assert rig.get("/v1/workers")["items"]
+            assert {each.exception().code for each in asked if each.done()} == {429}
+            rig.mend()

@@ -9,6 +9,7 @@ import pytest
 
 import shardfeed
 from tests.faults.rig import TRANSPORTS, require
+from tests.support.cluster import wait_until
 from tests.support.corpus import digest
 
 
@@ -72,4 +73,26 @@ def test_a_full_index_disk_is_named_and_the_worker_reads_on(rig, tmp_path):
         with pytest.raises(shardfeed.ShardfeedError, match=str(tmp_path)):
             feed.register(paths[1], dtype="int32")
         np.testing.assert_array_equal(data.get([3])["value"][0], small[1][3])
+        rig.send("DELETE", f"/v1/datasets/{data.name}")
+
+
+def test_files_that_come_after_their_worker_are_served_and_one_that_has_changed_is_named(rig):
+    path, images, _ = rig.corpus.datums(40)
+    worker, away = rig.workers[0], path.with_name("not-mounted")
+    with rig.connect() as feed:
+        data = feed.register(path)
+        rig.workers[1].kill()
+        worker.kill()
+        path.rename(away)
+        worker.start()
+        wait_until(lambda: rig.assigned() == {worker.name}, "the worker to prepare its datasets")
+        away.rename(path)
+        np.testing.assert_array_equal(data.get([3], timeout=60)["image"], images[3:4])
+
+        worker.kill()
+        rig.corpus.datums(41)[0].joinpath("data.mdb").rename(path / "data.mdb")
+        worker.start()
+        wait_until(lambda: rig.get(f"/v1/datasets/{data.name}")["conflicts"], "the worker to see the change")
+        with pytest.raises(shardfeed.UnavailableError, match=rf"on {worker.name}: {path}.* holds 41 samples"):
+            data.get([3], timeout=2)
         rig.send("DELETE", f"/v1/datasets/{data.name}")

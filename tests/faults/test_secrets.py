@@ -1,4 +1,6 @@
-"""TLS on every link, and where a generated token may go."""
+"""TLS on every link, where a generated token may go, and errors that must not quote a secret."""
+
+import traceback
 
 import pytest
 import trustme
@@ -8,6 +10,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 import shardfeed
 from shardfeed.connection import Connection
 from shardfeed.home import token_file
+from shardfeed_services.coordinator.database import open_database
 from tests.faults.rig import OPTIONS, STEPS, TRANSPORTS
 from tests.support.cluster import ProcessCluster
 from tests.support.corpus import digest
@@ -49,3 +52,22 @@ def test_a_generated_token_is_given_out_for_loopback_alone(tmp_path, monkeypatch
         for address in ("feed.invalid:1", "127.0.0.1.invalid:1", "localhost.invalid:1", "192.0.2.1:1"):
             with pytest.raises(shardfeed.AuthError, match="SHARDFEED_TOKEN"):
                 connection.metadata(address)
+
+
+@pytest.mark.parametrize("password", ["77/HIDDEN", "HIDDEN/x", "HIDDEN#x", "77?HIDDEN", "[HIDDEN", "/HIDDEN"])
+@pytest.mark.parametrize("url", ["redis://:{}@127.0.0.1:1/0", "rediss://user:{}@127.0.0.1:1", "unix://:{}@/none"])
+def test_a_redis_password_that_breaks_its_url_is_not_quoted(url, password):
+    with pytest.raises(ValueError, match="percent-encode") as raised:
+        open_database(url.format(password))
+    assert "HIDDEN" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("url", ["redis+sentinel://:a%2F@127.0.0.1:1/m?sentinel_password=b@c", "unix:///run/a@b.sock"])
+def test_an_at_sign_may_stand_elsewhere_in_a_redis_url(url):
+    with open_database(url) as db:
+        assert db.connection_pool.connection_kwargs.get("password") == ("a/" if "sentinel" in url else None)
+
+
+def test_a_token_that_no_header_can_hold_is_refused_and_not_quoted():
+    with pytest.raises(ValueError, match=r"^the token cannot travel in a header; [\w ]+$"):
+        shardfeed.connect("127.0.0.1:1", "first\nsecond")

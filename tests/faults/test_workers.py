@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import shardfeed
-from tests.faults.rig import OPTIONS
+from shardfeed_services.serving import grpc_server
+from shardfeed_services.settings import Security
+from tests.faults.rig import OPTIONS, STEPS
 from tests.support.cluster import wait_until
 from tests.support.corpus import digest
 from tests.worker.calling import Caller, merged
@@ -27,24 +29,29 @@ def test_a_killed_worker_is_passed_over_and_used_again_once_it_is_back(rig):
 
 
 def test_a_frozen_worker_is_passed_over_and_spoils_no_batch_when_it_wakes(rig, gate):
-    """It is frozen in the middle of requests, and wakes to write into their slots."""
-    path, images, _ = rig.corpus.datums(1200, (3, 64, 64))
+    """It is frozen with a request all but done, and wakes to write into that request's slot."""
+    path, images, _ = rig.corpus.datums(8, (3, 224, 224))  # large enough to be handed over in their slots
     sleeper = rig.workers[0]
     with ThreadPoolExecutor() as pool, rig.connect() as feed, rig.trainers() as trainers:
         data = feed.register(path)
+
+        def read_from_each_worker():
+            for sample in (0, 1):
+                assert (data.get([sample], transform={"image": [gate.operation]})["image"] == images[sample]).all()
+
+        read_from_each_worker()  # so that the sleeper has mapped the slot
         gate.close(sleeper)
-        # A batch of neighbours lies in one shard, so it stays in the slot that its worker wrote it to.
-        loader = data.loader(16, shuffle=False, transform={"image": [gate.operation]})
-        reading = pool.submit(list, loader)
+        reading = pool.submit(read_from_each_worker)
         gate.wait_for_request()
-        served = rig.served(sleeper)
         sleeper.freeze()
         gate.open()
         trainers.advance()
-        kept = reading.result() + list(itertools.islice(data.loader(64), 12))
-        assert loader.stats().failovers and any(trainers.failovers())
+        reading.result()
+        kept = [data.get([sample]) for sample in range(2, 8)]
+        assert any(trainers.failovers())
         sleeper.thaw()
-        wait_until(lambda: rig.served(sleeper) > served, "the worker to end its old requests")
+        with Caller(rig) as caller:  # it queues behind the old request
+            caller.read(caller.request([5] * 8, operations=[gate.message]))
         trainers.advance()
         for batch in kept:
             np.testing.assert_array_equal(batch["image"], images[batch.ids])
@@ -110,3 +117,48 @@ def test_with_no_worker_left_a_trainer_waits_until_its_timeout_and_names_the_fil
         assert time.monotonic() - began >= 2 and not waiting.done()
         rig.mend()
         waiting.result()
+
+
+@pytest.mark.parametrize("order", [{"bucket_by": "value"}, {"pack": 64}, {"batch_size": None, "max_tokens": 512}])
+def test_a_loader_that_plans_by_lengths_keeps_to_its_timeout_too(rig, order):
+    with rig.connect() as feed, ThreadPoolExecutor() as pool:
+        loader = feed.dataset("tokens").loader(**OPTIONS | order, timeout=1)
+        for worker in rig.workers:
+            worker.freeze()
+        try:
+            with pytest.raises(shardfeed.UnavailableError, match="timeout=1 s"):
+                pool.submit(next, iter(loader)).result(60)
+        finally:
+            feed.close()
+
+
+def test_a_drained_worker_is_the_last_resort_even_with_no_coordinator(rig):
+    drained, other = rig.workers
+    rig.send("POST", f"/v1/workers/{drained.name}/drain")
+    try:
+        with rig.trainers(timeout=30) as trainers:
+            for process in (*rig.coordinators, other):
+                process.kill()
+            trainers.advance()
+    finally:
+        rig.coordinators[0].restart()
+        rig.send("DELETE", f"/v1/workers/{drained.name}/drain")
+
+
+def test_another_clusters_server_on_a_dead_workers_port_is_passed_over(rig):
+    first = rig.workers[0]
+    with rig.trainers() as trainers:
+        for process in (*rig.coordinators, first):  # so the routes go on naming it
+            process.kill()
+        with grpc_server("127.0.0.1", int(first.address.rpartition(":")[2]), Security("another"), []):
+            trainers.advance(2 * STEPS)
+        assert any(trainers.failovers())
+
+
+def test_workers_that_all_refuse_the_token_are_named_without_a_wait(rig):
+    rig.workers[1].kill()
+    with rig.extra_worker(environment={"SHARDFEED_READ_TOKEN": "another"}) as worker:
+        rig.workers[0].kill()
+        wait_until(lambda: rig.assigned() == {worker.name}, "the other workers to be lost")
+        with rig.connect(rig.read_token) as feed, pytest.raises(shardfeed.AuthError, match=worker.address):
+            feed.dataset("tokens").get([1])

@@ -27,6 +27,10 @@ _PATIENCE_SECONDS = 4.0
 _FIRST_PATIENCE_SECONDS = 30.0
 _RETRY_SECONDS = 0.05
 _LAST_TRY_SECONDS = 1.0
+_ADVICE = "check `shardfeed status`, and start a worker that sees these files"
+# What another server says, if it has taken the port of a worker that died.
+_STRANGE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNIMPLEMENTED)
+_STRANGE_RETRIES = 8
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,7 @@ class Reader:
         self._timeout = timeout
         self._costs = costs
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
+        self._answered = False
 
     def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> list[Part]:
         """Parts that cover `rows`. A worker on this host that gives them all pads them too, by the sizes in `steps`."""
@@ -127,7 +132,7 @@ class Reader:
                 patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
                 limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
                 with forking.calls:
-                    failures = self._run(calls, parts, patience, limit)
+                    failures = self._run(calls, parts, patience, limit, retries)
             if len(parts) > answered:
                 deadline = Deadline(self._timeout)
             for rows, failure in failures:
@@ -141,9 +146,9 @@ class Reader:
                 if deadline.passed():
                     rows, failure = unavailable[0]
                     subject = self._tables[0].describe(int(rows.ids[0][0])) if calls else "a batch"
+                    advice = next((f"on {table.conflict}" for table in self._tables if table.conflict), _ADVICE)
                     raise UnavailableError(
-                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; "
-                        "check `shardfeed status`, and start a worker that sees these files"
+                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; {advice}"
                     )
                 if stop.wait(_RETRY_SECONDS if retries else 0):
                     raise ShardfeedError("the read was stopped")
@@ -165,7 +170,7 @@ class Reader:
         return calls
 
     def _run(
-        self, calls: list[_Call], parts: list[Part], patience: float, limit: float
+        self, calls: list[_Call], parts: list[Part], patience: float, limit: float, retries: int
     ) -> list[tuple[Rows, Exception]]:
         """Adds the answers to `parts`, and gives the rows that got none. Each worker has one call at a time."""
         failures: list[tuple[Rows, Exception]] = []
@@ -181,7 +186,7 @@ class Reader:
                 try:
                     parts.append(self._accept(call))
                 except grpc.RpcError as error:
-                    failures.append((call.rows, self._fail(call, error)))
+                    failures.append((call.rows, self._fail(call, error, retries)))
             calls = [call for call in calls if not call.started]
         return failures
 
@@ -222,6 +227,7 @@ class Reader:
             # It rises at once and falls slowly: a slot that is too small costs far more than one that is too large.
             row_bytes = max(1.0, reply.size / len(call.rows.places))
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes + 0.25 * row_bytes)
+        self._answered = True
         self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
         costs = self._costs
         with costs.lock:
@@ -233,8 +239,12 @@ class Reader:
             costs.transfer_seconds += max(0.0, seconds - reply.read_seconds - reply.decode_seconds)
         return Part(call.rows.places, reply, data)
 
-    def _fail(self, call: _Call, error: grpc.RpcError) -> Exception:
+    def _fail(self, call: _Call, error: grpc.RpcError, retries: int) -> Exception:
         failure = from_rpc(error, call.peer.address)
+        if error.code() in _STRANGE:
+            # It is final only if no worker has ever taken this token, and the others have had their turn.
+            final = not self._answered and retries >= _STRANGE_RETRIES
+            failure = (type(failure) if final else UnavailableError)(f"{call.peer.address}: {error.details()}")
         if isinstance(failure, UnavailableError):
             call.peer.rest(time.monotonic() - call.started)
             with self._costs.lock:

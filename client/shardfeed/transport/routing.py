@@ -93,6 +93,11 @@ class Table:
         """The workers that can read every shard."""
         return self._state[2]
 
+    @property
+    def conflict(self) -> str:
+        """Why a live worker does not serve a file that it has, or nothing."""
+        return self._routes.conflict if self._routes else ""
+
     def take_turn(self, workers: list[Peer]) -> Peer:
         """The next of this rank's share of `workers`. Each that serves it must map its slots, so the share is small."""
         share = workers[self._request.rank % len(workers) :: self._ranks]

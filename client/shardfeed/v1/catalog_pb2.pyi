@@ -55,13 +55,11 @@ class PrepareRequest(_message.Message):
     def __init__(self, dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ..., peers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Holding(_message.Message):
-    __slots__ = ("dataset", "sources", "conflicts", "uncompared")
+    __slots__ = ("dataset", "sources", "conflicts")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
-    UNCOMPARED_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     sources: _containers.RepeatedScalarFieldContainer[int]
     conflicts: _containers.RepeatedScalarFieldContainer[str]
-    uncompared: bool
-    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ..., uncompared: bool = ...) -> None: ...
+    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -68,7 +68,7 @@ class RoutesRequest(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class Routes(_message.Message):
-    __slots__ = ("workers", "shards")
+    __slots__ = ("workers", "shards", "conflict")
     class Worker(_message.Message):
         __slots__ = ("id", "address", "complete")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -85,9 +85,11 @@ class Routes(_message.Message):
         def __init__(self, workers: _Optional[_Iterable[int]] = ...) -> None: ...
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    CONFLICT_FIELD_NUMBER: _ClassVar[int]
     workers: _containers.RepeatedCompositeFieldContainer[Routes.Worker]
     shards: _containers.RepeatedCompositeFieldContainer[Routes.Route]
-    def __init__(self, workers: _Optional[_Iterable[_Union[Routes.Worker, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[Routes.Route, _Mapping]]] = ...) -> None: ...
+    conflict: str
+    def __init__(self, workers: _Optional[_Iterable[_Union[Routes.Worker, _Mapping]]] = ..., shards: _Optional[_Iterable[_Union[Routes.Route, _Mapping]]] = ..., conflict: _Optional[str] = ...) -> None: ...
 
 class WorkerStats(_message.Message):
     __slots__ = ("samples", "bytes", "read_seconds", "decode_seconds", "cache_hits", "cache_misses", "bad_samples")
@@ -108,7 +110,7 @@ class WorkerStats(_message.Message):
     def __init__(self, samples: _Optional[int] = ..., bytes: _Optional[int] = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., cache_hits: _Optional[int] = ..., cache_misses: _Optional[int] = ..., bad_samples: _Optional[int] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("id", "address", "roots", "storage", "holdings", "stats", "leaving", "restored", "instance")
+    __slots__ = ("id", "address", "roots", "storage", "holdings", "stats", "leaving", "restored", "instance", "needs_peers", "revision", "roster")
     ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +120,9 @@ class HeartbeatRequest(_message.Message):
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_PEERS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
     id: str
     address: str
     roots: _containers.RepeatedScalarFieldContainer[str]
@@ -127,16 +132,42 @@ class HeartbeatRequest(_message.Message):
     leaving: bool
     restored: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Dataset]
     instance: str
-    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., holdings: _Optional[_Iterable[_Union[_catalog_pb2.Holding, _Mapping]]] = ..., stats: _Optional[_Union[WorkerStats, _Mapping]] = ..., leaving: bool = ..., restored: _Optional[_Iterable[_Union[_dataset_pb2.Dataset, _Mapping]]] = ..., instance: _Optional[str] = ...) -> None: ...
+    needs_peers: bool
+    revision: str
+    roster: Roster
+    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., holdings: _Optional[_Iterable[_Union[_catalog_pb2.Holding, _Mapping]]] = ..., stats: _Optional[_Union[WorkerStats, _Mapping]] = ..., leaving: bool = ..., restored: _Optional[_Iterable[_Union[_dataset_pb2.Dataset, _Mapping]]] = ..., instance: _Optional[str] = ..., needs_peers: bool = ..., revision: _Optional[str] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
+
+class Roster(_message.Message):
+    __slots__ = ("members", "revision")
+    class Member(_message.Message):
+        __slots__ = ("id", "address", "roots", "storage", "drained")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        ROOTS_FIELD_NUMBER: _ClassVar[int]
+        STORAGE_FIELD_NUMBER: _ClassVar[int]
+        DRAINED_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        address: str
+        roots: _containers.RepeatedScalarFieldContainer[str]
+        storage: str
+        drained: bool
+        def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., drained: bool = ...) -> None: ...
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedCompositeFieldContainer[Roster.Member]
+    revision: str
+    def __init__(self, members: _Optional[_Iterable[_Union[Roster.Member, _Mapping]]] = ..., revision: _Optional[str] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
-    __slots__ = ("prepare", "peers", "deleted", "unknown")
+    __slots__ = ("prepare", "peers", "deleted", "unknown", "roster")
     PREPARE_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
     DELETED_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
     prepare: _containers.RepeatedScalarFieldContainer[str]
     peers: _containers.RepeatedScalarFieldContainer[str]
     deleted: _containers.RepeatedScalarFieldContainer[str]
     unknown: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, prepare: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[str]] = ..., deleted: _Optional[_Iterable[str]] = ..., unknown: _Optional[_Iterable[str]] = ...) -> None: ...
+    roster: Roster
+    def __init__(self, prepare: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[str]] = ..., deleted: _Optional[_Iterable[str]] = ..., unknown: _Optional[_Iterable[str]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...

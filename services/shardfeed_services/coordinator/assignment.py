@@ -62,6 +62,7 @@ def assign(
             ranked = sorted(by_affinity[shard], key=lambda name: (name != first, name not in inside))
             where = f" in cell {number}" if len(members) > 1 and first in inside else ""
             reason = _reason(first, len(choices[shard]), len(readers[shard]) - len(ranked), drained, where)
+            ranked += [name for name in readers[shard] if name not in ranked]  # the drained, as a last resort
             routes.append(Route(tuple(ranked[:ROUTE_LENGTH]), reason))
         cells.append(Cell(tuple(sorted(inside)), tuple(routes)))
     return cells

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import threading
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.connection import parse_url
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
@@ -25,6 +27,8 @@ _CLAIM_MILLISECONDS = 5000
 _TIMEOUTS = {"socket_timeout": 3.0, "socket_connect_timeout": 1.0}
 # Callers repeat whole requests; a command repeated underneath them might run twice.
 _OPTIONS: dict[str, Any] = {**_TIMEOUTS, "protocol": 2, "retry": Retry(NoBackoff(), 0), "max_connections": 2048}
+_OUTAGES = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, redis.OutOfMemoryError, NoPermissionError)
+_OUTAGE_TEXTS = ("MISCONF", "MASTERDOWN", "NOREPLICAS", "BUSY ")
 # Sets the claim's time to live, if it is still the caller's. A time of 0 releases it.
 _KEEP = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end"
 
@@ -35,21 +39,30 @@ def open_database(url: str) -> Database:
     Besides redis-py's URLs, it takes `redis+sentinel://[:password@]host:port,host:port/master[/db]`, and the same
     with `rediss`. There, `?sentinel_password=` is the Sentinels' own password.
     """
-    scheme = url.partition("://")[0]
-    if scheme in ("redis", "rediss", "unix"):
-        return _Client.from_url(url, **_OPTIONS)
-    if scheme not in ("redis+sentinel", "rediss+sentinel"):
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"):
         raise ValueError(
             "the Redis URL must start with redis://, rediss://, unix://, redis+sentinel:// or rediss+sentinel://"
         )
+    if scheme.endswith("+sentinel") and not re.search(r"/[^/?]", rest):
+        raise ValueError("the Sentinel URL names no master; write redis+sentinel://host:26379,host:26379/MASTER")
+    # A piece of such a password would be taken for the host or the port, and then be quoted in errors.
+    if not re.match(r"[^/?#]+[/?#].*@|[^/?#]*[?#].*@", re.sub(r"[?&]\w+=[^&]*", "", rest)):
+        with suppress(ValueError):
+            return _through_sentinel(url) if scheme.endswith("+sentinel") else _Client.from_url(url, **_OPTIONS)
+    raise ValueError(
+        "the Redis URL cannot be read; check its host, port and options, and percent-encode any / ? # [ or ] in its "
+        "password, or give that in SHARDFEED_REDIS_PASSWORD"
+    )
+
+
+def _through_sentinel(url: str) -> Database:
     parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))  # urlsplit takes only one IPv6 host
     login, _, hosts = parts.netloc.rpartition("@")
     master, _, db = parts.path.strip("/").partition("/")
-    if not master:
-        raise ValueError("the Sentinel URL names no master; write redis+sentinel://host:26379,host:26379/MASTER")
     options = parse_url(f"redis://{login}@/{db}?{parts.query}")  # type: ignore[no-untyped-call]
     tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
-    tls |= {"ssl": True} if scheme.startswith("rediss") else {}
+    tls |= {"ssl": True} if url.startswith("rediss") else {}
     own = {**_OPTIONS, **tls, "password": options.pop("sentinel_password", None)}
     addresses = [urlsplit("//" + host.replace("%5B", "[").replace("%5D", "]")) for host in hosts.split(",")]
     sentinel = Sentinel([(it.hostname or "", it.port or 26379) for it in addresses], sentinel_kwargs=own)
@@ -83,10 +96,8 @@ def _outages() -> Iterator[None]:
     """Turns the failures that waiting or an operator can cure into UnavailableError."""
     try:
         yield
-    except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, redis.OutOfMemoryError) as error:
-        raise UnavailableError(f"Redis cannot be used: {error}") from error
-    except redis.ResponseError as error:
-        if any(code in str(error) for code in ("MISCONF", "MASTERDOWN", "NOREPLICAS", "BUSY ")):
+    except redis.RedisError as error:
+        if isinstance(error, _OUTAGES) or any(text in str(error) for text in _OUTAGE_TEXTS):
             raise UnavailableError(f"Redis cannot be used: {error}") from error
         raise
 

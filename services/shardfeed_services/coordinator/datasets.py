@@ -13,7 +13,7 @@ from shardfeed.v1.view_pb2 import View
 from shardfeed_services.coordinator.clock import Timing, read_clock
 from shardfeed_services.coordinator.database import Database, claim
 from shardfeed_services.coordinator.naming import Entry, Place, check_name
-from shardfeed_services.coordinator.workers import REVISION, holdings_key
+from shardfeed_services.coordinator.workers import holdings_key, revise
 
 _NAMES = "shardfeed:names"  # name -> Entry
 _MESSAGES = "shardfeed:datasets"  # id -> Dataset
@@ -205,14 +205,14 @@ class Datasets:
     def _erase(change: Database, dataset_ids: Iterable[str]) -> None:
         for it in dataset_ids:
             change.hdel(_MESSAGES, it).hdel(_PLACES, it).zrem(_ORDER, it).sadd(_DELETED, it)
-            change.delete(_stamps_key(it), holdings_key(it), assignment_key(it)).incr(REVISION)
+            revise(change).delete(_stamps_key(it), holdings_key(it), assignment_key(it))
 
     def _write(self, change: Database, dataset: Dataset, place: Place, stamps: Iterable[str], latest: bool) -> None:
         registered = read_clock(self._db).wall
         change.multi()
         change.hset(_MESSAGES, dataset.id, dataset.SerializeToString())
         change.hset(_PLACES, dataset.id, place.model_dump_json())
-        change.zadd(_ORDER, {dataset.id: registered}).sadd(_stamps_key(dataset.id), "", *stamps).incr(REVISION)
+        revise(change).zadd(_ORDER, {dataset.id: registered}).sadd(_stamps_key(dataset.id), "", *stamps)
         if latest:
             change.hset(_NAMES, dataset.name, Entry(dataset=dataset.id, place=place).model_dump_json())
 

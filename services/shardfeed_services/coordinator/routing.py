@@ -71,14 +71,20 @@ class Routing:
         self._workers = workers
         self._lock = threading.Lock()  # so that a change is worked out by one caller, not by every rank
         self._live = functools.lru_cache(1)(self._read_live)
-        self._table = functools.lru_cache(256)(self._work_out)
+        self._tables: dict[str, Table] = {}
+        self._made_for: object = None  # the revision and the live workers
 
     def table(self, dataset_id: str) -> Table:
         """The routes of one version of a dataset."""
         revision = self._db.get(REVISION)
         self._datasets.get(dataset_id)
         with self._lock:
-            return self._table(dataset_id, revision, self._live(revision, time.monotonic() // _FRESH_SECONDS))
+            now = revision, self._live(revision, time.monotonic() // _FRESH_SECONDS)
+            if now != self._made_for:
+                self._tables, self._made_for = {}, now
+            if dataset_id not in self._tables:
+                self._tables[dataset_id] = self._work_out(dataset_id)
+            return self._tables[dataset_id]
 
     def routes(self, dataset_id: str, rank: int) -> Routes:
         """What one rank is told."""
@@ -91,7 +97,7 @@ class Routing:
     def _read_live(self, *_cache_key: object) -> tuple[tuple[str, str, str], ...]:
         return tuple((it.id, it.instance, it.state) for it in self._workers.all() if it.up)
 
-    def _work_out(self, dataset_id: str, *_cache_key: object) -> Table:
+    def _work_out(self, dataset_id: str) -> Table:
         dataset = self._datasets.get(dataset_id)
         workers = {it.id: it for it in self._workers.all() if it.up}
         holdings = self._workers.holdings(dataset_id, workers.values())
@@ -101,6 +107,7 @@ class Routing:
         complete = {
             it for it in readable if len(readable[it]) == len(dataset.shards) and workers[it].state != "drained"
         }
+        conflicts = tuple(f"{name}: {line}" for name, holding in holdings.items() for line in holding.conflicts)
         messages = []
         for routes in (cell.routes for cell in cells):
             position = {name: at for at, name in enumerate(sorted({name for it in routes for name in it.workers}))}
@@ -111,9 +118,9 @@ class Routing:
                         for name in position
                     ],
                     shards=[Routes.Route(workers=[position[name] for name in route.workers]) for route in routes],
+                    conflict=conflicts[0] if conflicts else None,
                 )
             )
-        conflicts = tuple(f"{name}: {line}" for name, holding in holdings.items() for line in holding.conflicts)
         assigned = Counter(route.workers[0] for cell in cells for route in cell.routes if route.workers)
         return Table(cells, messages, conflicts, assigned, sum(not route.workers for route in cells[0].routes))
 

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from redis import RedisError
+
 from shardfeed.cluster import Cluster
 from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.clock import TICK_SECONDS, Timing
@@ -67,7 +69,7 @@ def _tick(state: State, was_serving: bool) -> bool:
     """Whether Redis answers. State in another format ends the coordinator."""
     try:
         state.tick()
-    except UnavailableError as error:
+    except (UnavailableError, RedisError) as error:
         if was_serving:
             log.warning("%s. Waiting for it.", str(error).rstrip("."))
         return False

@@ -49,6 +49,8 @@ class State:
     def heartbeat(self, beat: HeartbeatRequest) -> HeartbeatReply:
         """Renews a worker's lease, and tells it how its datasets differ from the record."""
         self.tick()
+        if beat.roster.members:
+            self.workers.restore(beat.roster)
         for dataset in beat.restored:
             self.datasets.restore(dataset)
         recorded, held = dict.fromkeys(self.datasets.ids()), {it.dataset for it in beat.holdings}
@@ -57,9 +59,10 @@ class State:
             self.datasets.begin_recovery()
         self.workers.renew(beat, [it for it in beat.holdings if it.dataset in recorded])
         wanted = [] if beat.leaving else [it for it in recorded if it not in held]
-        needs_peers = wanted or any(it.uncompared for it in beat.holdings)
+        needs_peers = wanted or beat.needs_peers
         peers = [it.address for it in self.workers.all() if it.up and it.id != beat.id] if needs_peers else []
-        return HeartbeatReply(prepare=wanted, peers=peers, deleted=deleted, unknown=lost)
+        roster = None if lost else self.workers.roster_since(beat.revision)
+        return HeartbeatReply(prepare=wanted, peers=peers, deleted=deleted, unknown=lost, roster=roster)
 
     def save_view(self, name: str, view: View) -> None:
         """Stores a view, once it is known to be sound."""

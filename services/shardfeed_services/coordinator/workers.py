@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Literal
@@ -14,12 +16,18 @@ from shardfeed.v1 import catalog_pb2, coordinator_pb2
 from shardfeed_services.coordinator.clock import Now, Timing, read_clock
 from shardfeed_services.coordinator.database import Database
 
-# Rises with every change that can alter a route, except the lapse of a lease.
+# Differs after every change that can alter a route, except the lapse of a lease. Tables are cached by it, so it is
+# random: a count would come round again once Redis had lost its data.
 REVISION = "shardfeed:revision"
 _WORKERS = "shardfeed:workers"  # id -> Lease
 _DRAINED = "shardfeed:drained"
 
 State = Literal["live", "drained", "left", "lost"]
+
+
+def revise(change: Database) -> Database:
+    """Adds a new revision to a transaction, and gives that back."""
+    return change.set(REVISION, secrets.token_hex(8))
 
 
 def holdings_key(dataset_id: str) -> str:
@@ -31,14 +39,14 @@ class Lease(BaseModel):
     """A worker's last heartbeat."""
 
     id: str
-    instance: str
-    replaced: str | None  # the instance before this one
+    instance: str = ""
+    replaced: str | None = None  # the instance before this one
     address: str
     roots: list[str]
     storage: str
-    stats: dict[str, float]
-    leaving: bool
-    holdings_digest: str
+    stats: dict[str, float] = {}
+    leaving: bool = False
+    holdings_digest: str = ""
     seen: Now
 
 
@@ -65,6 +73,7 @@ class Workers:
     def __init__(self, db: Database, timing: Timing) -> None:
         self._db = db
         self._timing = timing
+        self._roster = functools.lru_cache(1)(self._read_roster)
 
     def all(self) -> list[Worker]:
         """In order of id."""
@@ -108,12 +117,29 @@ class Workers:
             self.note_holdings(change, ((lease, holding) for holding in holdings))
         change.execute()
 
+    def roster_since(self, revision: str) -> coordinator_pb2.Roster | None:
+        """The roster, unless it is still at this revision."""
+        current = (self._db.get(REVISION) or b"").decode()
+        return None if current == revision else self._roster(current)
+
+    def restore(self, roster: coordinator_pb2.Roster) -> None:
+        """Records again what Redis has lost. A member that has not reported since then counts as lost."""
+        now = read_clock(self._db)
+        lapsed = Now(now.wall - self._timing.lease, now.awake - self._timing.lease - 0.001)
+        change = revise(self._db.pipeline())
+        for it in roster.members:
+            lease = Lease(id=it.id, address=it.address, roots=list(it.roots), storage=it.storage, seen=lapsed)
+            change.hsetnx(_WORKERS, it.id, lease.model_dump_json())
+            if it.drained:
+                change.sadd(_DRAINED, it.id)
+        change.execute()
+
     @staticmethod
     def note_holdings(change: Database, holdings: Iterable[tuple[Lease, catalog_pb2.Holding]]) -> None:
         """Adds these holdings to a transaction."""
         for worker, holding in holdings:
             change.hset(holdings_key(holding.dataset), worker.id, _mark(worker) + holding.SerializeToString())
-        change.incr(REVISION)
+        revise(change)
 
     def holdings(self, dataset_id: str, workers: Iterable[Worker]) -> dict[str, catalog_pb2.Holding]:
         """By id, what those of `workers` that have prepared a dataset since they last started can read of it."""
@@ -128,13 +154,13 @@ class Workers:
         """Drains a worker, or ends that. It lasts through the worker's restarts."""
         self.get(worker_id)
         change = self._db.pipeline()
-        (change.sadd if drained else change.srem)(_DRAINED, worker_id).incr(REVISION).execute()
+        revise((change.sadd if drained else change.srem)(_DRAINED, worker_id)).execute()
         return self.get(worker_id)
 
     def forget(self, worker_id: str, dataset_ids: Iterable[str]) -> None:
         """Removes every trace of a worker. If it still runs, its next heartbeat brings it back."""
         self.get(worker_id)
-        change = self._db.pipeline().hdel(_WORKERS, worker_id).srem(_DRAINED, worker_id).incr(REVISION)
+        change = revise(self._db.pipeline()).hdel(_WORKERS, worker_id).srem(_DRAINED, worker_id)
         for dataset_id in dataset_ids:
             change.hdel(holdings_key(dataset_id), worker_id)
         change.execute()
@@ -149,6 +175,14 @@ class Workers:
             and gone.silent_seconds > seconds
             and all(any(it.up and it.reads(gone.storage, root) for it in workers) for root in gone.roots)
         ]
+
+    def _read_roster(self, revision: str) -> coordinator_pb2.Roster:
+        roster, drained = coordinator_pb2.Roster(revision=revision), self._db.smembers(_DRAINED)
+        for it in self.all():
+            roster.members.add(
+                id=it.id, address=it.address, roots=it.roots, storage=it.storage, drained=it.id.encode() in drained
+            )
+        return roster
 
     def _stand(self, lease: Lease, drained: bool, now: Now) -> Worker:
         silent = now.awake - lease.seen.awake

@@ -26,6 +26,7 @@ from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.store import Store
 from shardfeed_services.worker.index.stored import SourceIndex
 from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.shortfall import Shortfall, glance
 from shardfeed_services.worker.sources import find_sources
 
 _NEWS_SECONDS = 0.2
@@ -44,8 +45,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         self._roots = roots
         self._connection = connection
         self._store = Store(home, roots)
-        self._prepared: dict[str, tuple[Index, pb.Holding]] = {}
-        self._asked: dict[str, set[str]] = {}  # by dataset: the peers that its last comparison heard from
+        self._prepared: dict[str, tuple[Index, pb.Holding, Shortfall]] = {}
         self._sweep_at = time.monotonic()
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:
@@ -100,11 +100,14 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
     def prepare(self, dataset: Dataset, peers: Sequence[str]) -> pb.Holding:
         """Makes readable each source that this worker has with the registered content. Safe to repeat."""
         holding = pb.Holding(dataset=dataset.id)
-        tokens = {}
+        tokens, shortfall = {}, Shortfall()
         misses = dict.fromkeys(peers, 0)
         earlier = self._store.times_held(dataset.id)
         comparison = Comparison(self._store, self._connection, dataset.origin, peers)
         for position, source in enumerate(dataset.sources):
+            if not self._roots.contain(source.path) and not self._has(source):
+                continue
+            shortfall.lacking.append((source.path, glance(source.path)))
             try:
                 if not self._has(source):
                     continue
@@ -116,10 +119,10 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 holding.conflicts.append(str(error))
             else:
                 tokens[position] = index.token
+                shortfall.lacking.pop()
         holding.sources.extend(tokens)
-        holding.uncompared = comparison.uncompared
-        self._asked[dataset.id] = set(comparison.peers)
-        self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding)
+        shortfall.asked = set(comparison.peers) if comparison.uncompared else None
+        self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding, shortfall)
         if time.monotonic() >= self._sweep_at:  # only new indexes take more room, so this is often enough
             self._sweep_at = time.monotonic() + _SWEEP_SECONDS
             threading.Thread(target=self._sweep, name="sweep", daemon=True).start()
@@ -138,16 +141,15 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
 
     def holdings(self) -> list[pb.Holding]:
         """One for each prepared dataset."""
-        return [holding for _, holding in list(self._prepared.values())]
+        return [holding for _, holding, _ in list(self._prepared.values())]
 
-    def to_compare(self, peers: Sequence[str]) -> list[str]:
-        """The datasets to prepare again, since one of these peers may have the copies that they were registered by."""
-        return [it.dataset for it in self.holdings() if it.uncompared and set(peers) - self._asked[it.dataset]]
+    def shortfalls(self) -> dict[str, Shortfall]:
+        """By prepared dataset."""
+        return {dataset: shortfall for dataset, (_, _, shortfall) in list(self._prepared.items())}
 
     def delete(self, dataset_id: str) -> None:
         """Forgets a dataset, and removes the indexes that no other one uses."""
         self._prepared.pop(dataset_id, None)
-        self._asked.pop(dataset_id, None)
         self._store.delete(dataset_id)
 
     def _sweep(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from shardfeed.cluster import Cluster
 from shardfeed.errors import ShardfeedError
-from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest, WorkerStats
+from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest, Roster, WorkerStats
 from shardfeed_services.settings import WorkerSettings
 from shardfeed_services.worker.catalog import Catalog
 
@@ -49,6 +49,7 @@ class Heartbeat:
         self._catalog = catalog
         self._stats = stats
         self._forget = forget
+        self._roster = Roster()
         self._unknown: Sequence[str] = ()
         self._preparing: set[str] = set()
         self._retry_at: dict[str, float] = {}
@@ -58,6 +59,7 @@ class Heartbeat:
 
     def start(self) -> None:
         self._thread.start()
+        threading.Thread(target=self._look, name="look", daemon=True).start()
 
     def leave(self) -> None:
         """Tells the coordinator to send no one here any more."""
@@ -65,12 +67,21 @@ class Heartbeat:
         self._wake.set()
         self._thread.join(3)
 
+    def _look(self) -> None:
+        """It has a thread of its own, so that a mount which hangs stops no heartbeat."""
+        while not self._leaving:
+            time.sleep(_BEAT_SECONDS)
+            for shortfall in self._catalog.shortfalls().values():
+                shortfall.look()
+
     def _run(self) -> None:
         heard, complaint = time.monotonic(), ""
         while not self._leaving:
             self._wake.clear()
             try:
-                self._obey(self._beat())
+                unsettled = {name: it for name, it in self._catalog.shortfalls().items() if it.needs_peers}
+                reply = self._beat(needs_peers=bool(unsettled))
+                self._obey(reply, [name for name, it in unsettled.items() if it.is_due(reply.peers)])
                 heard, complaint, self.known = time.monotonic(), "", True
             except Exception as error:
                 if time.monotonic() - heard > _QUIET_SECONDS and complaint != type(error).__name__:
@@ -80,22 +91,32 @@ class Heartbeat:
         with suppress(ShardfeedError):
             self._beat()
 
-    def _beat(self) -> HeartbeatReply:
+    def _beat(self, needs_peers: bool = False) -> HeartbeatReply:
         holdings = self._catalog.holdings()
         restored = [self._catalog.dataset(each.dataset) for each in holdings if each.dataset in self._unknown]
-        request = HeartbeatRequest(holdings=holdings, stats=self._stats(), leaving=self._leaving, restored=restored)
+        request = HeartbeatRequest(
+            holdings=holdings,
+            stats=self._stats(),
+            leaving=self._leaving,
+            needs_peers=needs_peers,
+            revision=self._roster.revision,
+            restored=restored,
+            roster=self._roster if restored else None,
+        )
         request.MergeFrom(self._identity)
-        reply: HeartbeatReply = self._cluster.call("Heartbeat", request, 0)
+        reply: HeartbeatReply = self._cluster.call("Heartbeat", request)
         return reply
 
-    def _obey(self, reply: HeartbeatReply) -> None:
+    def _obey(self, reply: HeartbeatReply, again: list[str]) -> None:
+        if reply.HasField("roster"):
+            self._roster = reply.roster
         if reply.unknown and not self._unknown:
             self._wake.set()
         self._unknown = reply.unknown
         for dataset in reply.deleted:
             self._catalog.delete(dataset)
             self._forget(dataset)
-        for dataset in [*reply.prepare, *self._catalog.to_compare(reply.peers)]:
+        for dataset in [*reply.prepare, *again]:
             due = dataset not in self._preparing and time.monotonic() >= self._retry_at.get(dataset, 0)
             if due and len(self._preparing) < _PREPARING_AT_ONCE:
                 self._preparing.add(dataset)

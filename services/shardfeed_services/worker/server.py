@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import platform
 import re
 import resource
 import threading
@@ -23,6 +21,7 @@ from shardfeed_services.resources import memory_limit
 from shardfeed_services.serving import Listener, grpc_server, http_server
 from shardfeed_services.settings import WorkerSettings
 from shardfeed_services.worker.admission import Admission
+from shardfeed_services.worker.allocator import Allocator
 from shardfeed_services.worker.bus_errors import survive_bus_errors
 from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.heartbeat import Heartbeat
@@ -44,11 +43,13 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
     with suppress(ValueError):  # macOS has a hard limit that cannot be reached
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     survive_bus_errors()
-    _keep_freed_memory()
+    allocator = Allocator()
     with ExitStack() as stack:
-        cluster = stack.enter_context(closing(Cluster(security.connect(settings.security, settings.coordinators))))
+        # No thread waits for an absent coordinator, since it could outlast the caller that it works for.
+        connection = security.connect(settings.security, settings.coordinators, patient=False)
+        cluster = stack.enter_context(closing(Cluster(connection)))
         processor = stack.enter_context(Processor(settings.threads, settings.cache_bytes, settings.plugins))
-        catalog = Catalog(settings.home, Roots(settings.roots), cluster.connection)
+        catalog = Catalog(settings.home, Roots(settings.roots), connection)
         reads = Reads(catalog, processor, settings.threads)
         listener = stack.enter_context(
             grpc_server(
@@ -75,16 +76,9 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
         while not stop.wait(1):
             reads.slots.sweep()
             reads.mappings.sweep()
+            allocator.sweep()
         listener.set_serving(False)
         heartbeat.leave()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands freed messages and images back to the kernel, and fresh pages then cost more than the copy."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 16 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
 
 
 def _advertised(settings: WorkerSettings, listener: Listener) -> str:

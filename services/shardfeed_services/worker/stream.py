@@ -6,6 +6,7 @@ import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from shardfeed.arrays import Array
 from shardfeed.assemble import Assembler
 from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
+from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.errors import BusyError, LimitError
 from shardfeed.fetch import Fetcher
 from shardfeed.job import fetch_job
@@ -42,27 +44,37 @@ class Streams:
         """`reserve` is told of memory before it is used. `on_end` takes what to call when the caller has gone."""
         if not self._places.acquire(blocking=False):
             raise BusyError(f"this worker already serves {MAX_STREAMS} streams of batches; ask another")
-        if not on_end(self._places.release):
-            self._places.release()
-            return
+        gone = threading.Event()
+        with ExitStack() as stack:
+            # The place is held for as long as this thread works, and then until the call ends.
+            stack.callback(self._places.release)
+            if not on_end(gone.set):
+                return
+            prefetcher = self._start(request, reserve, gone, stack)
+            if not on_end((ending := stack.pop_all()).close):
+                ending.close()
+        while not (chunk := prefetcher.take()).last:
+            yield from map(_message, chunk.batches)
+            if chunk.error:
+                raise chunk.error
+
+    def _start(
+        self, request: BatchesRequest, reserve: Callable[[int], None], gone: threading.Event, stack: ExitStack
+    ) -> Prefetcher:
         view, order, seed = fetch_job(self._cluster, request.job, request.epoch)
         if request.rank >= order.world_size:
             raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
         cluster = copy.copy(self._cluster)
         cluster.slots = pool = _MeteredPool(reserve)
-        on_end(pool.close)
+        stack.callback(pool.close)
         pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
-        plan = plan_of(cluster, view, order)
+        plan = plan_of(cluster, view, order, DEFAULT_TIMEOUT_SECONDS, gone)
         steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
         fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), place=(request.rank, order.world_size))
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
         prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
-        if not on_end(prefetcher.stop):
-            prefetcher.stop()
-        while not (chunk := prefetcher.take()).last:
-            yield from map(_message, chunk.batches)
-            if chunk.error:
-                raise chunk.error
+        stack.callback(prefetcher.stop)
+        return prefetcher
 
 
 class _MeteredPool(SlotPool):

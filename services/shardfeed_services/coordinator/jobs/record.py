@@ -19,6 +19,7 @@ from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed_services.coordinator.jobs import verdicts
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
 from shardfeed_services.coordinator.jobs.store import Store, Stored
+from shardfeed_services.coordinator.turns import READ_SECONDS, Turns
 
 if TYPE_CHECKING:
     from shardfeed.cluster import Cluster
@@ -37,6 +38,7 @@ class Record:
     def __init__(self, store: Store, cluster: Callable[[], Cluster]) -> None:
         self._store = store
         self._cluster = cluster
+        self._turns = Turns("steps")
 
     def running(self) -> list[Stored]:
         """The jobs that some rank seems to be in still, the latest first."""
@@ -76,9 +78,8 @@ class Record:
         if request.first_rank >= world_size:
             raise ValueError(f"first_rank is {request.first_rank}; expected 0 to {world_size - 1}")
         seed = _seed(job, request.epoch)
-        cluster = self._cluster()
-        view, order = open_job(cluster, job)
-        plan = Plan(view, order, _Lengths(partial(reading.lengths, cluster, view)))
+        view, order = open_job(self._cluster(), job)
+        plan = Plan(view, order, _Lengths(partial(self._lengths, view)))
         cursor = plan.seek(request.epoch, request.step, seed)
         step, ids = pb.Step(), 0
         for rank in range(request.first_rank, world_size):
@@ -91,6 +92,10 @@ class Record:
             step.ranks.append(_samples(view, rank, block[:1]))
             ids += len(step.ranks[-1].ids)
         return step
+
+    def _lengths(self, view: View, field: str, positions: Ints) -> Ints:
+        with self._turns:
+            return reading.lengths(self._cluster(), view, field, positions, timeout=READ_SECONDS)
 
 
 class _Lengths:

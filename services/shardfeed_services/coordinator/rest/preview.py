@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import threading
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any, Literal
@@ -15,11 +14,12 @@ import pydantic
 from shardfeed import reading
 from shardfeed.arrays import Array, Ints
 from shardfeed.cluster import Cluster
-from shardfeed.errors import AccessError, BusyError, DataError, LimitError
+from shardfeed.errors import AccessError, DataError, LimitError
 from shardfeed.order.permutation import permute
 from shardfeed.transforms import Resize
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.whole import Whole
+from shardfeed_services.coordinator.turns import READ_SECONDS, Turns
 
 _SAMPLED = 2048
 _SHOWN = 10
@@ -30,7 +30,6 @@ _THUMBNAIL_SIDE = 96
 _TEXT_LENGTH = 160
 _LARGEST_SHOWN_BYTES = 8 << 20
 _KEPT = 64
-_READ_SECONDS = 20.0
 
 
 class Bar(pydantic.BaseModel):
@@ -65,20 +64,16 @@ class Previews:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._readers = threading.Semaphore(4)
+        self._turns = Turns("previews")
         self._kept: dict[str, Preview] = {}
 
     def of(self, dataset: Dataset) -> Preview:
         """The preview of one version."""
         if kept := self._kept.get(dataset.id):
             return kept
-        if not self._readers.acquire(timeout=_READ_SECONDS):
-            raise BusyError("other previews are being read; try again shortly")
-        try:
+        with self._turns:
             positions = permute(dataset.count, 0, np.arange(min(dataset.count, _SAMPLED)))
             fields = [self._field(Whole(dataset), field, positions) for field in dataset.fields[:_FIELDS]]
-        finally:
-            self._readers.release()
         preview = Preview(sampled=len(positions), fields=fields)
         if not any(field.error for field in fields):
             self._kept = dict([*self._kept.items(), (dataset.id, preview)][-_KEPT:])
@@ -94,7 +89,7 @@ class Previews:
             elif field.kind == Field.ARRAY and not field.shape:
                 shown.measure, shown.histogram = "values", _histogram(self._read(view, field, positions), field)
             elif field.kind != Field.ARRAY or -1 in field.shape:
-                lengths = reading.lengths(self._cluster, view, field.name, positions)
+                lengths = reading.lengths(self._cluster, view, field.name, positions, timeout=READ_SECONDS)
                 shown.measure, shown.histogram = "lengths", _histogram(lengths, Field())
             if field.kind == Field.TEXT and small:
                 shown.texts = [text[:_TEXT_LENGTH] for text in self._read(view, field, positions[:_SHOWN])]
@@ -103,7 +98,7 @@ class Previews:
         return shown
 
     def _get(self, view: Whole, field: Field, positions: Ints, **options: Any) -> Any:
-        options |= {"fields": [field.name], "on_error": "mask", "timeout": _READ_SECONDS}
+        options |= {"fields": [field.name], "on_error": "mask", "timeout": READ_SECONDS}
         return reading.get(self._cluster, view, positions, **options)
 
     def _read(self, view: Whole, field: Field, positions: Ints) -> Array:

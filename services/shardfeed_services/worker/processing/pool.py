@@ -39,8 +39,8 @@ class FairPool:
             end = time.monotonic() + _TURN_SECONDS
             _turn.wanted = wanted
             try:
-                check_wanted()
                 for row in pending:
+                    check_wanted()
                     work(row)
                     if time.monotonic() > end:
                         return True
