@@ -28,9 +28,9 @@ TRANSPORT_OPTIONS: list[tuple[str, int]] = [
     # gRPC's own threads answer pings, so a busy peer answers and a frozen or cut-off one does not.
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
-    # Large frames and reads: rows are megabytes.
+    # Large frames and reads: rows are megabytes. gRPC widens the window by itself where a link is long.
     ("grpc.http2.max_frame_size", (1 << 24) - 1),
-    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.lookahead_bytes", 1 << 20),
 ]
 _CHANNEL_OPTIONS = [
     *TRANSPORT_OPTIONS,

@@ -170,3 +170,15 @@ def test_the_coordinator_follows_a_sentinel_failover(rig, tmp_path):
     master.kill()
     assert not worker.beat(coordinator).unknown
     assert assigned(coordinator, dataset) == {"a"}
+
+
+def test_routes_are_worked_out_afresh_each_time_that_redis_comes_back_empty(rig):
+    coordinator = rig.coordinator()
+    worker = rig.worker(coordinator, "a", dict(FILES))
+    dataset = coordinator.register("/data/x")
+    for files in (FILES, {}, FILES):  # the same changes in Redis each time, with other content
+        worker.files = files
+        worker.prepare(dataset)
+        rig.db.flushall()
+        worker.beat(coordinator, restored=[dataset])
+        assert coordinator.routes(dataset)[0] == (["a"] if files else [])

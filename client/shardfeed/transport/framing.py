@@ -1,4 +1,4 @@
-"""A ReadReply on the wire, without protobuf's copies of its data.
+"""The replies to a Read on the wire, without protobuf's copies of their data.
 
 Protobuf allows fields in any order, so the worker writes `data` first and gathers rows straight into it, and the
 client takes it as a view. The bytes are a valid ReadReply to any other reader.
@@ -13,7 +13,9 @@ from shardfeed.arrays import Array
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest
 
 _DATA_TAG = ReadReply.DATA_FIELD_NUMBER << 3 | 2
-_LARGE_BLOCK_BYTES = 16 << 20
+# glibc then keeps up to twice this free in each arena. Half of it cost 80 page faults for each MiB received, against
+# 20; twice it saved no more, and let a process creep up by tens of MiB in the bursts that follow faults.
+_LARGE_BLOCK_BYTES = 8 << 20
 
 
 def data_header(size: int) -> bytes:
