@@ -22,6 +22,14 @@ def flip_pair(image, mask, rng):
     return (image[::-1], mask[::-1]) if rng.random() < 0.5 else (image, mask)
 
 
+_buffer = np.zeros(3 << 20, ">i2")
+
+
+def grow_in_one_buffer(values, rng):
+    _buffer[:] = values[0]
+    return _buffer[: values[0] * 9000]
+
+
 def green(image, rng):
     return image[:, :, 1]
 

@@ -77,7 +77,7 @@ def test_room_is_made_only_from_fields_that_nobody_reads():
 def test_one_request_uses_every_thread():
     pool, barrier = FairPool(3), threading.Barrier(3)
     arrivals = []
-    pool.run(lambda row: arrivals.append(barrier.wait(20)), range(3), lambda: True, parallel=True)
+    pool.run(lambda rows: arrivals.append(barrier.wait(20)), range(3), lambda: True, parallel=True)
     pool.close()
     assert sorted(arrivals) == [0, 1, 2]
 
@@ -86,16 +86,16 @@ def test_a_small_request_overtakes_a_large_one():
     pool, started, overtaken = FairPool(2), threading.Event(), threading.Event()
     done = []
 
-    def slow(row):
+    def slow(rows):
         started.set()
         if not overtaken.is_set():
-            time.sleep(0.005)
-        done.append(row)
+            time.sleep(0.005 * len(rows))
+        done.extend(rows)
 
     large = threading.Thread(target=lambda: pool.run(slow, range(4000), lambda: True, parallel=True))
     large.start()
     assert started.wait(20)
-    pool.run(lambda row: None, range(4), lambda: True, parallel=True)
+    pool.run(lambda rows: None, range(4), lambda: True, parallel=True)
     before = len(done)
     overtaken.set()
     large.join(20)

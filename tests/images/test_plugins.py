@@ -44,6 +44,23 @@ def test_a_group_is_passed_together(processor):
     assert len({mask.tobytes() for mask in masks}) == 2
 
 
+def test_results_may_be_empty_or_large_and_may_share_a_buffer(processor):
+    firsts = [row % 5 * (row % 97 == 1) * 50 + row % 2 for row in range(400)]
+    operations = [T.Plugin("grow_in_one_buffer")]
+    (found,) = rows(operations, a=[np.full(2, first, np.int32) for first in firsts], processor=processor)
+    for first, values in zip(firsts, found, strict=True):
+        assert_array_equal(values, np.full(first * 9000, first, np.int16), strict=True)
+
+
+def test_rows_keep_their_places_and_draws_through_two_plugins_with_bad_ones_between(processor):
+    operations = [T.Plugin("reject_dark"), T.RandomCrop(4), T.Plugin("add_noise", most=9), T.RandomHorizontalFlip()]
+    files = [encode(PHOTO * 0) if row % 3 == 1 else FILE for row in range(300)]
+    result = process(operations, image=files, processor=processor)
+    assert sorted(result.bad) == list(range(1, 300, 3))
+    for row in (0, 149, 299):
+        assert_array_equal(result.values[0][row], one(operations, FILE, seeds=[row], processor=processor))
+
+
 def test_a_grey_result_gets_its_channel_axis(processor):
     assert_array_equal(one([T.Plugin("green")], FILE, processor=processor), PHOTO[:, :, 1:2], strict=True)
 

@@ -23,7 +23,7 @@ from shardfeed_services.worker.processing.decode import decode_index, decode_rgb
 from shardfeed_services.worker.processing.pixels import contiguous
 from shardfeed_services.worker.processing.plugins import Plugins
 from shardfeed_services.worker.processing.pool import FairPool
-from shardfeed_services.worker.processing.stages import Layout, build_stages
+from shardfeed_services.worker.processing.stages import Layout, build_legs
 
 MAX_RESULT_BYTES = 2 << 30
 # Below this many values a row is mostly Python, and a second thread would only fight for the GIL.
@@ -73,10 +73,9 @@ class Pipeline:
             Key(one.dataset, one.field.name, one.form) if one.field.kind == Field.IMAGE else None for one in inputs
         ]
         self._bgr = [one.field.bgr for one in inputs]
-        self._stages = build_stages(
+        self._legs, self._draws = build_legs(
             operations, self._layouts, [one.form == worker_pb2.INDEX for one in inputs], plugins
         )
-        self._draws = sum(stage.draws for stage in self._stages)
         # Other groups draw differently. Operations that draw nothing can come and go without changing the draws.
         self._salt = derive("transform", inputs[0].name)
         self._parallel = any(
@@ -114,24 +113,18 @@ class Pipeline:
                 self._cache.offer(key, samples[number][at], image)
             return image
 
-        def work(at: int) -> None:
+        def reject(at: int, error: Exception) -> None:
+            if shortage(error):
+                raise error
+            if not isinstance(error, DataError):  # never masked: it may not happen on another try
+                raise ShardfeedError(f"{error} on sample {samples[0][at]}; see the worker's log")
+            result.bad[rows[at]] = str(error)
+
+        def keep(at: int, values: list[Array]) -> None:
             nonlocal size
-            try:
-                values = [load(number, at) for number in range(len(self._keys))]
-                used = 0
-                for run, count in self._stages:
-                    values = run(values, draws[at][used : used + count] if count else [])
-                    used += count
-            except DataError as error:
-                if shortage(error):
-                    raise
-                result.bad[rows[at]] = str(error)
-                return
-            except ChildProcessError as error:  # never masked: it may not happen on another try
-                raise ShardfeedError(f"{error} on sample {samples[0][at]}; see the worker's log") from None
             for key, value, column in zip(self._keys, values, result.values, strict=True):
                 # A stored array is only lent to us.
-                column[rows[at]] = contiguous(value) if key else np.array(value, order="C")
+                column[rows[at]] = contiguous(value) if key or value.flags.owndata else np.array(value, order="C")
                 with lock:
                     size += value.nbytes
             if size > MAX_RESULT_BYTES:
@@ -139,6 +132,29 @@ class Pipeline:
                     f"{len(rows):,} rows of {self._names} come to more than {MAX_RESULT_BYTES:,} bytes; "
                     "use a smaller batch, or Resize the images"
                 )
+
+        def work(some: list[int]) -> None:
+            going: dict[int, list[Array] | None] = dict.fromkeys(some)
+            for stages, plugin, draw in self._legs:
+                waiting = {}
+                for at, values in going.items():
+                    try:
+                        values = values or [load(number, at) for number in range(len(self._keys))]
+                        for run, taken in stages:
+                            values = run(values, draws[at][taken] if draws else [])
+                    except DataError as error:
+                        reject(at, error)
+                        continue
+                    if plugin:
+                        waiting[at] = list(map(contiguous, values)), draws[at][draw]
+                    else:
+                        keep(at, values)
+                going = {}
+                for at, outcome in zip(waiting, plugin([*waiting.values()]) if plugin and waiting else (), strict=True):
+                    if isinstance(outcome, Exception):
+                        reject(at, outcome)
+                    else:
+                        going[at] = outcome
 
         self._pool.run(work, range(len(rows)), wanted, parallel=self._parallel)
         for name, column in zip(self._names, result.values, strict=True):

@@ -9,16 +9,21 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, TypeAlias
 
+from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
 from shardfeed_services.worker.processing import plugin_main
 from shardfeed_services.worker.processing.pool import check_wanted
+from shardfeed_services.worker.processing.tray import Tray
 
 _LOOK_MILLISECONDS = 250
-# A process can be killed from outside, so one death proves nothing about the sample.
-_ATTEMPTS = 2
+
+Row: TypeAlias = tuple[list[Array], int]
+"""A sample's values, and the seed of its generator."""
+Outcome: TypeAlias = tuple[str, Any]
 
 
 class PluginProcesses:
@@ -27,24 +32,34 @@ class PluginProcesses:
     def __init__(self) -> None:
         self._idle: list[_Process] = []
 
-    def call(self, *call: object) -> tuple[str, Any]:
-        """What `plugin_main` answers, or ("ended", how) if the call ends a fresh process too."""
-        for attempt in range(_ATTEMPTS):
-            process = (not attempt and self._take_idle()) or _Process()
-            try:
-                answer = process.call(call)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                ending = process.end(patience=1.0)
-            except BaseException:
-                process.end()
-                raise
-            else:
-                self._idle.append(process)
-                return answer
-        return "ended", ending
+    def call(
+        self, reference: str, arguments: dict[str, Any], rows: Sequence[Row], again: bool = False
+    ) -> list[Outcome]:
+        """What `plugin_main` answers for each row, or ("ended", how) for the first that ends a process twice."""
+        process = self._take_idle() or _Process()
+        try:
+            outcomes = process.call(reference, arguments, rows)
+        except (ConnectionError, EOFError, pickle.UnpicklingError):
+            ending = process.end(patience=1.0)
+        except BaseException:
+            process.end()
+            raise
+        else:
+            self._idle.append(process)
+            return outcomes
+        if again:
+            return [("ended", ending)]
+        # A process can be killed from outside, so one death proves nothing. The idle ones may have died with it.
+        self.close()
+        outcomes = []
+        for row in rows:
+            outcomes += self.call(reference, arguments, [row], again=True)
+            if outcomes[-1][0] == "ended":
+                break
+        return outcomes
 
     def close(self) -> None:
-        """Call it once no call is running."""
+        """Ends the idle processes."""
         while process := self._take_idle():
             process.end()
 
@@ -59,30 +74,40 @@ class _Process:
         # There is a process for each core already, so libraries are to start no threads of their own.
         environment = {"OMP_NUM_THREADS": "1", **os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        command = [sys.executable, "-P", "-u", plugin_main.__file__, str(os.getpid())]
+        command = [sys.executable, "-P", "-u", "-m", plugin_main.__name__, str(os.getpid())]
         try:
             ours, theirs = socket.socketpair()
-            with ours, theirs:
-                self._process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment)
+            with ours, theirs, ExitStack() as on_failure:
+                self._tray = tray = Tray()
+                on_failure.callback(tray.close)
+                self._process = subprocess.Popen(
+                    [*command, str(tray.fd)], stdin=theirs.fileno(), pass_fds=[tray.fd], env=environment
+                )
                 self._calls, self._answers = ours.makefile("wb"), ours.makefile("rb")
+                on_failure.pop_all()
         except OSError as error:
             raise BusyError(f"this worker cannot start a process for plugins just now: {error.strerror}") from None
         self._answered = select.poll()
         self._answered.register(self._answers, select.POLLIN)
 
-    def call(self, call: object) -> tuple[str, Any]:
-        pickle.dump(call, self._calls, pickle.HIGHEST_PROTOCOL)
+    def call(self, reference: str, arguments: dict[str, Any], rows: Sequence[Row]) -> list[Outcome]:
+        tray = self._tray
+        tray.reach(0)
+        tickets = [(list(map(tray.put, values)), seed) for values, seed in rows]
+        pickle.dump((reference, arguments, tickets, tray.end), self._calls)
         self._calls.flush()
         while not self._answered.poll(_LOOK_MILLISECONDS):
             check_wanted()
-        answer: tuple[str, Any] = pickle.load(self._answers)
-        return answer
+        outcomes, end = pickle.load(self._answers)
+        tray.reach(end)
+        return [(kind, [tray.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]
 
     def end(self, patience: float = 0.0) -> str:
         """Says how it ended."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
         self._process.kill()
+        self._tray.close()
         for stream in (self._calls, self._answers):
             with suppress(OSError):
                 stream.close()

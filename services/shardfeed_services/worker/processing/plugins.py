@@ -5,10 +5,8 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
-
-import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
@@ -70,18 +68,18 @@ class PluginCall:
                 f"Plugin: {op.name!r} cannot take {fields} field(s), rng= and {list(self._arguments)}: {error}"
             ) from error
 
-    def __call__(self, values: list[Array], draws: list[float]) -> list[Array]:
-        # Copied here, where a file that was cut short reads as zeros. The kernel would fail the whole write.
-        copies = [np.array(value, order="C") for value in values]
-        match self._processes.call(self._reference, copies, int(draws[0] * 2**53), self._arguments):
-            case "raised", error:
-                raise DataError(f"plugin {self._name!r} raised {error}")
-            case "ended", how:
-                raise ChildProcessError(f"plugin {self._name!r} ended its process twice ({how})")
-            case "returned", kind:
+    def __call__(self, rows: Sequence[tuple[list[Array], float]]) -> Iterator[list[Array] | Exception]:
+        """For each sample's values and draw: its new values, a DataError, or a ChildProcessError that ends them."""
+        seeded = [(values, int(draw * 2**53)) for values, draw in rows]
+        for kind, outcome in self._processes.call(self._reference, self._arguments, seeded):
+            if kind == "raised":
+                yield DataError(f"plugin {self._name!r} raised {outcome}")
+            elif kind == "ended":
+                yield ChildProcessError(f"plugin {self._name!r} ended its process twice ({outcome})")
+            elif kind == "returned":
                 raise ValueError(
-                    f"Plugin: {self._name!r} returned {kind}, "
-                    f"expected an array of numbers for each of its {len(values)} field(s)"
+                    f"Plugin: {self._name!r} returned {outcome}, "
+                    f"expected an array of numbers for each of its {len(rows[0][0])} field(s)"
                 )
-            case _, results:
-                return list(results)
+            else:
+                yield outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections import deque
@@ -11,6 +12,9 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from shardfeed.errors import ShardfeedError, UnavailableError
 
 _TURN_SECONDS = 0.02
+# Quick rows are taken several at a time, to share the cost of a call to a plugin's process.
+_HANDFUL_SECONDS = 0.002
+_HANDFUL_ROWS = 64
 _STALL_SECONDS = 600.0
 
 _turn = threading.local()
@@ -30,19 +34,25 @@ class FairPool:
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix="shardfeed-process")
 
     def run(
-        self, work: Callable[[int], None], rows: Iterable[int], wanted: Callable[[], bool], *, parallel: bool
+        self, work: Callable[[list[int]], None], rows: Iterable[int], wanted: Callable[[], bool], *, parallel: bool
     ) -> None:
-        """Calls `work` on every row, until one raises or it is not `wanted`. None is still running afterwards."""
+        """Gives `work` all rows, a few at a time, until it raises or is not `wanted`. None runs afterwards."""
         pending = iter(rows := list(rows))  # A list's iterator gives each item to one thread.
 
+        handful = 1
+
         def turn() -> bool:
+            nonlocal handful
             end = time.monotonic() + _TURN_SECONDS
             _turn.wanted = wanted
             try:
-                for row in pending:
+                while some := list(itertools.islice(pending, handful)):
                     check_wanted()
-                    work(row)
-                    if time.monotonic() > end:
+                    began = time.monotonic()
+                    work(some)
+                    fitting = len(some) * _HANDFUL_SECONDS / ((now := time.monotonic()) - began + 1e-9)
+                    handful = max(1, min(2 * handful, int(fitting), _HANDFUL_ROWS))
+                    if now > end:
                         return True
             except BaseException:
                 deque(pending, maxlen=0)

@@ -33,45 +33,56 @@ class Layout(Enum):
 
 
 class Stage(NamedTuple):
+    """`draws` says which of a sample's draws it is given."""
+
     run: Run
-    draws: int = 0
+    draws: slice = slice(0)
 
 
-def build_stages(
+class Leg(NamedTuple):
+    """Stages that take one sample at a time, and then the plugin, if any, that takes several and the draw `draw`."""
+
+    stages: list[Stage]
+    plugin: PluginCall | None = None
+    draw: int = 0
+
+
+def build_legs(
     operations: Sequence[Operation], layouts: Sequence[Layout], masks: Sequence[bool], plugins: Plugins
-) -> list[Stage]:
-    """One stage for each operation, with others around each run of image operations that give it H x W x C views."""
+) -> tuple[list[Leg], int]:
+    """The legs, and the draws that a sample needs. Each run of image operations is given H x W x C views."""
+    legs: list[Leg] = []
     stages: list[Stage] = []
-    as_images = False
+    as_images, used = False, 0
     enter = Stage(lambda values, _: list(map(_as_image, values, layouts)))
     leave = Stage(lambda values, _: list(map(_from_image, values, layouts)))
     for operation in operations:
         if needs_images(operation) != as_images:
             as_images = not as_images
             stages.append(enter if as_images else leave)
-        stages.append(_stage(operation, layouts, masks, plugins))
-    return [*stages, leave] if as_images else stages
+        if kind_of(operation) == "plugin":
+            legs.append(Leg(stages, PluginCall(operation.plugin, plugins, len(layouts)), used))
+            stages, used = [Stage(lambda values, _: list(map(_from_plugin, values, layouts)))], used + 1
+        else:
+            run, draws = _stage(operation, layouts, masks)
+            stages.append(Stage(run, slice(used, used := used + draws)))
+    return [*legs, Leg([*stages, leave] if as_images else stages)], used
 
 
-def _stage(operation: Operation, layouts: Sequence[Layout], masks: Sequence[bool], plugins: Plugins) -> Stage:
+def _stage(operation: Operation, layouts: Sequence[Layout], masks: Sequence[bool]) -> tuple[Run, int]:
     match kind := kind_of(operation):
         case "truncate":
             length = operation.truncate.length
-            return Stage(lambda values, _: [value[:length] for value in values])
+            return lambda values, _: [value[:length] for value in values], 0
         case "grayscale":
             channels = operation.grayscale.channels
             coloured = [layout is not Layout.FLAT and not mask for layout, mask in zip(layouts, masks, strict=True)]
-            return Stage(
-                lambda images, _: [
-                    pixels.grayscale(image, channels) if wanted else image
-                    for image, wanted in zip(images, coloured, strict=True)
-                ]
-            )
-        case "plugin":
-            call = PluginCall(operation.plugin, plugins, len(layouts))
-            return Stage(lambda values, draws: list(map(_from_plugin, call(values, draws), layouts)), 1)
+            return lambda images, _: [
+                pixels.grayscale(image, channels) if wanted else image
+                for image, wanted in zip(images, coloured, strict=True)
+            ], 0
     build, draws = _GEOMETRY[kind]
-    return Stage(build(getattr(operation, kind), masks), draws)
+    return build(getattr(operation, kind), masks), draws
 
 
 def _as_image(value: Array, layout: Layout) -> Array:
