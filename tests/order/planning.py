@@ -75,10 +75,11 @@ def _batch(step):
     rows, valid, seeds = step.positions.tolist(), step.valid.tolist(), step.seeds[step.valid].tolist()
     if pieces := step.pieces:
         entries = list(zip(rows, pieces.start.tolist(), pieces.length.tolist(), pieces.separator.tolist(), strict=True))
-        rows = [[] for _ in range(pieces.row[-1] + 1)]
-        for entry, row, column in zip(entries, pieces.row, pieces.column, strict=True):
-            assert column == sum(length + separator for _, _, length, separator in rows[row])
-            rows[row].append(entry)
+        rows = []
+        for entry, column in zip(entries, pieces.column, strict=True):
+            rows += [] if column else [[]]
+            assert column == sum(length + separator for _, _, length, separator in rows[-1])
+            rows[-1].append(entry)
         valid = step.valid[pieces.column == 0].tolist()
     return Batch(step.first_step, rows, valid, seeds, step.cursor(0))
 

@@ -140,7 +140,7 @@ def test_best_fit_keeps_each_sample_whole_and_packs_as_first_fit_decreasing(
 def test_best_fit_rows_are_over_99_percent_full_at_any_world_size(batch_size, ranks, separator):
     plan = plan_of(TOKENS, batch_size, ranks, pack=2048, pack_mode="best_fit", pack_separator=separator)
     own = [block[i : i + 1].pieces for block in blocks(plan, rank=ranks - 1) for i in range(len(block))]
-    heights = [pieces.row[-1] + 1 for pieces in own]
+    heights = [(pieces.column == 0).sum() for pieces in own]
     assert set(heights[:-2]) == {batch_size}
     assert sum(pieces.length.sum() + pieces.separator.sum() for pieces in own) / (sum(heights) * 2048) > 0.99
 

@@ -76,14 +76,7 @@ def _steps(order: Order, epoch: Epoch, rows: Rows, cuts: Cuts, first_step: int, 
     own, valid, row_bounds = deal(order, edges, rank, order.world_size)
     counts = rows.counts[own]
     entries, entry_bounds = runs(bounds_of(rows.counts)[own], counts)
-    in_batch = np.arange(len(own)) - np.repeat(row_bounds[:-1], np.diff(row_bounds))
-    pieces = Pieces(
-        rows.starts[entries],
-        rows.lengths[entries],
-        np.repeat(in_batch, counts),
-        rows.columns[entries],
-        rows.separators[entries],
-    )
+    pieces = Pieces(rows.starts[entries], rows.lengths[entries], rows.columns[entries], rows.separators[entries])
     return Steps(
         epoch.number,
         epoch.seed,

@@ -40,16 +40,13 @@ class Pieces:
     """The first token, within the sample."""
     length: Ints
     """Tokens of the sample. It is 0 where only the sample's separator fell into this row."""
-    row: Ints
-    """The row within the step's batch."""
     column: Ints
+    """It is 0 where a row begins."""
     separator: Bools
     """Whether the separator follows these tokens."""
 
     def __getitem__(self, entries: slice) -> Pieces:
-        return Pieces(
-            self.start[entries], self.length[entries], self.row[entries], self.column[entries], self.separator[entries]
-        )
+        return Pieces(self.start[entries], self.length[entries], self.column[entries], self.separator[entries])
 
 
 @dataclass(frozen=True, eq=False)
