@@ -105,9 +105,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         earlier = self._store.times_held(dataset.id)
         comparison = Comparison(self._store, self._connection, dataset.origin, peers)
         for position, source in enumerate(dataset.sources):
-            if not self._roots.contain(source.path) and not self._has(source):
-                continue
-            shortfall.lacking.append((source.path, glance(source.path)))
+            seen = glance(source.path) if self._roots.contain(source.path) else None  # first, so no change is missed
             try:
                 if not self._has(source):
                     continue
@@ -119,7 +117,9 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 holding.conflicts.append(str(error))
             else:
                 tokens[position] = index.token
-                shortfall.lacking.pop()
+            finally:
+                if seen is not None and position not in tokens:
+                    shortfall.lacking.append((source.path, seen))
         holding.sources.extend(tokens)
         shortfall.asked = set(comparison.peers) if comparison.uncompared else None
         self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding, shortfall)

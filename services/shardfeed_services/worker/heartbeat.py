@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 _BEAT_SECONDS = 1.0
 _EAGER_SECONDS = 0.05
 _QUIET_SECONDS = 5.0  # services start in any order, so a short absence is not worth a line
-_RETRY_PREPARE_SECONDS = 5.0
+# Between two preparations of one dataset. Within these bounds, they take no more than a tenth of the time.
+_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 5.0, 600.0
 _PREPARING_AT_ONCE = 4
 
 
@@ -123,11 +124,13 @@ class Heartbeat:
                 threading.Thread(target=self._prepare, args=(dataset, reply.peers), name="prepare", daemon=True).start()
 
     def _prepare(self, dataset: str, peers: Sequence[str]) -> None:
+        began = time.monotonic()
         try:
             self._catalog.prepare(self._cluster.dataset(dataset), peers)
         except Exception as error:
             log.warning("Dataset %s cannot be prepared here: %s", dataset, error)
         finally:
-            self._retry_at[dataset] = time.monotonic() + _RETRY_PREPARE_SECONDS
+            now = time.monotonic()
+            self._retry_at[dataset] = now + min(max(10 * (now - began), _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
             self._preparing.discard(dataset)
             self._wake.set()
