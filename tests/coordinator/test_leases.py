@@ -1,6 +1,7 @@
 """Heartbeats, routes, and outages of the coordinator and of Redis."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -182,3 +183,13 @@ def test_routes_are_worked_out_afresh_each_time_that_redis_comes_back_empty(rig)
         rig.db.flushall()
         worker.beat(coordinator, restored=[dataset])
         assert coordinator.routes(dataset)[0] == (["a"] if files else [])
+
+
+def test_the_connections_that_a_stalled_redis_piled_up_are_closed(rig):
+    coordinator = rig.coordinator(timing=Timing(idle_connection=0.2))
+    before = rig.db.info("stats")["total_connections_received"]
+    rig.db.client_pause(1500)
+    with ThreadPoolExecutor(30) as pool:
+        assert all(pool.map(lambda _: coordinator.http.get("/v1/workers").is_success, range(30)))
+    assert rig.db.info("stats")["total_connections_received"] > before + 10
+    wait_until(lambda: len(rig.db.client_list()) < 6, "the idle connections to be closed", 30)

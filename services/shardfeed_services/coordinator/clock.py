@@ -42,6 +42,8 @@ class Timing:
     patience: float = 20.0
     # After Redis has lost its data, every live worker has reported again within this time.
     recovery: float = 3.0
+    # Idle connections to Redis are closed this often, so that a burst of requests does not leave its own for good.
+    idle_connection: float = 10.0
     # The pause between sweeps, which drop the following unless a saved view or a running job uses them.
     sweep: float = 60.0
     # An array, this long after it was last put or asked for.

@@ -57,7 +57,11 @@ def run_coordinator(
         rpc.set_serving(serving)
         app = build_app(state, settings.security, lambda: serving)
         http = stack.enter_context(http_server(app, settings.host, settings.http_port, settings.security))
-        for chore in ((state.sweep, timing.sweep), (lambda: record_throughput(db, state.jobs), PERIOD_SECONDS)):
+        for chore in (
+            (state.sweep, timing.sweep),
+            (lambda: record_throughput(db, state.jobs), PERIOD_SECONDS),
+            (lambda: db.connection_pool.disconnect(inuse_connections=False), timing.idle_connection),
+        ):
             threading.Thread(target=_repeat, args=[*chore, stop], name="chore", daemon=True).start()
         ready(rpc.address, http.address)
         while not stop.wait(TICK_SECONDS):
