@@ -1,6 +1,7 @@
 """Transforms that let a test hold a request inside a worker, or that go wrong there."""
 
 import ctypes
+import errno
 import os
 import time
 from pathlib import Path
@@ -22,9 +23,23 @@ def noise(value, rng):
 def fatal(value, rng, how, on):
     """Changes nothing, but never returns from the sample whose values are `on`."""
     if value.tolist() == on:
-        {"crash": lambda: ctypes.string_at(0), "exit": lambda: os._exit(3), "hang": _hold_the_gil}[how]()
+        globals()[f"_{how}"]()
     return value
 
 
-def _hold_the_gil():
+def _crash():
+    ctypes.string_at(0)
+
+
+def _exit():
+    if not os.fork():  # a helper of its own, which holds all its descriptors
+        time.sleep(120)
+    os._exit(3)
+
+
+def _run_short():
+    raise OSError(errno.EMFILE, "Too many open files")
+
+
+def _hang():
     ctypes.PyDLL(None).sleep(120)

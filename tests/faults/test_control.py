@@ -3,6 +3,7 @@
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import numpy as np
@@ -11,7 +12,7 @@ import redis
 from shardfeed.v1.coordinator_pb2 import RegisterRequest
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.faults.rig import EPOCHS, STEPS
-from tests.support.cluster import wait_until
+from tests.support.cluster import ProcessCluster, wait_until
 from tests.support.corpus import digest
 from tests.worker.calling import Caller, outcome
 
@@ -82,6 +83,19 @@ def test_a_worker_that_is_away_and_a_drain_are_remembered_through_an_emptied_red
         assert rig.get(f"/v1/workers/{rig.workers[1].name}")["state"] == "drained"
         rig.send("DELETE", f"/v1/workers/{rig.workers[1].name}/drain")
         rig.send("DELETE", "/v1/datasets/halves")
+
+
+def test_they_are_remembered_even_before_any_dataset_is_registered(tmp_path):
+    with ProcessCluster(tmp_path / "cluster", [tmp_path]).start(workers=2) as cluster:
+        time.sleep(2.5)  # for a heartbeat of each
+        cluster.workers[1].kill()
+        cluster.empty_redis()
+
+        def states():
+            with suppress(OSError):
+                return [worker["state"] for worker in cluster.get("/v1/workers")["items"]]
+
+        wait_until(lambda: states() == ["live", "lost"], "the absent worker to be known again", 30)
 
 
 def test_a_coordinator_outlives_a_redis_that_refuses_it_for_a_while(rig):

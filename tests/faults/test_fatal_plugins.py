@@ -21,7 +21,9 @@ def plugin_processes(rig):
     return [child for worker in rig.workers for child in psutil.Process(worker.pid).children()]
 
 
-@pytest.mark.parametrize(("how", "ending"), [("crash", "SIGSEGV"), ("exit", "exit status 3")])
+@pytest.mark.parametrize(
+    ("how", "ending"), [("crash", "SIGSEGV"), ("exit", "exit status 3"), ("run_short", "exit status 1")]
+)
 def test_a_plugin_that_ends_its_process_is_named_with_its_sample_and_is_never_masked(rig, how, ending):
     with rig.connect() as feed, rig.trainers() as others:
         loader = feed.dataset("tokens")[:12].loader(4, shuffle=False, transform=fatal_on(rig, 9, how), on_error="mask")

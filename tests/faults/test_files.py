@@ -76,6 +76,20 @@ def test_a_full_index_disk_is_named_and_the_worker_reads_on(rig, tmp_path):
         rig.send("DELETE", f"/v1/datasets/{data.name}")
 
 
+def test_a_source_that_was_incomplete_when_its_worker_started_is_served_once_it_is_whole(rig):
+    folder, files, images = rig.corpus.pictures(30, sides=(8, 9))
+    with rig.connect() as feed:
+        data = feed.register(folder)
+        for worker in rig.workers:
+            worker.kill()
+        content = files[7].read_bytes()
+        files[7].write_bytes(content[:20])
+        rig.workers[0].start()
+        wait_until(lambda: rig.get(f"/v1/datasets/{data.name}")["conflicts"], "the worker to see the difference")
+        files[7].write_bytes(content)
+        np.testing.assert_array_equal(data.get([7], timeout=60)["image"][0], images[7])
+
+
 def test_files_that_come_after_their_worker_are_served_and_one_that_has_changed_is_named(rig):
     path, images, _ = rig.corpus.datums(40)
     worker, away = rig.workers[0], path.with_name("not-mounted")

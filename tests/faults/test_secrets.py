@@ -68,6 +68,11 @@ def test_an_at_sign_may_stand_elsewhere_in_a_redis_url(url):
         assert db.connection_pool.connection_kwargs.get("password") == ("a/" if "sentinel" in url else None)
 
 
+def test_a_sentinel_url_needs_a_master():
+    with pytest.raises(ValueError, match="names no master"):
+        open_database("rediss+sentinel://127.0.0.1:1?ssl_ca_certs=/etc/ca.pem")
+
+
 def test_a_token_that_no_header_can_hold_is_refused_and_not_quoted():
     with pytest.raises(ValueError, match=r"^the token cannot travel in a header; [\w ]+$"):
         shardfeed.connect("127.0.0.1:1", "first\nsecond")

@@ -1,5 +1,6 @@
 """A user's module of transforms."""
 
+import subprocess
 from os import getcwd  # noqa: F401 - imported, and so not offered
 
 import numpy as np
@@ -28,6 +29,14 @@ _buffer = np.zeros(3 << 20, ">i2")
 def grow_in_one_buffer(values, rng):
     _buffer[:] = values[0]
     return _buffer[: values[0] * 9000]
+
+
+def use_tools(value, rng):
+    """One tool reads its input to the end, and the other is ended by SIGTERM."""
+    subprocess.run(["cat"], check=True, timeout=20)
+    with subprocess.Popen(["sleep", "20"]) as tool:
+        tool.terminate()
+    return np.array([tool.returncode])
 
 
 def green(image, rng):

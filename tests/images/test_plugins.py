@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from shardfeed import transforms as T
+from shardfeed.errors import ConflictError
 from shardfeed_services.worker.processing.processor import Processor
 from tests.images import example_plugins
 from tests.images.harness import encode, one, photo, process, rows
@@ -82,6 +85,26 @@ def test_an_exception_makes_that_sample_bad(processor):
 def test_a_wrong_call_is_an_error_and_no_bad_sample(processor, plugin, message):
     with pytest.raises(ValueError, match=message):
         process([plugin], image=[FILE], processor=processor)
+
+
+def test_a_plugin_may_run_other_programs(processor):
+    assert rows([T.Plugin("use_tools")], a=[np.zeros(1)], processor=processor)[0][0].tolist() == [-15]
+
+
+@pytest.mark.parametrize(("edited", "text"), [("my-plugin", "def half_saved("), ("its_helper", "AMOUNT = 22")])
+def test_code_that_was_edited_after_the_worker_started_is_refused(tmp_path, monkeypatch, edited, text):
+    (folder := tmp_path / "run-19:23").mkdir()
+    (folder / "its_helper.py").write_text("AMOUNT = 1")
+    (folder / "my-plugin.py").write_text("import its_helper\ndef add(value, rng): return value + its_helper.AMOUNT")
+    monkeypatch.syspath_prepend(folder)
+    for module in ("my-plugin", "its_helper"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    with Processor(1, 0, ["my-plugin"]) as unused, Processor(1, 0, ["my-plugin"]) as used:
+        assert rows([T.Plugin("add")], a=[np.zeros(1)], processor=used)[0][0] == 1
+        (folder / f"{edited}.py").write_text(text)
+        assert rows([T.Plugin("add")], a=[np.zeros(1)], processor=used)[0][0] == 1
+        with pytest.raises(ConflictError, match=f"{edited}.py has changed"):
+            process([T.Plugin("add")], a=[np.zeros(1)], processor=unused)
 
 
 def test_a_missing_module_stops_the_worker_from_starting():

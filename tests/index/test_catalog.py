@@ -18,6 +18,7 @@ from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.roots import Roots
 from tests.formats.scanning import Bad, dataset_of, origin_of, read_field
 from tests.index.toy import Scripted, Toy, write_toy
+from tests.support.cluster import wait_until
 
 
 @pytest.fixture
@@ -180,7 +181,7 @@ def test_many_sources_hold_no_descriptors_and_share_one_file_of_labels(worker, d
     catalog = worker()
     before = psutil.Process().num_fds()
     register(catalog, data)
-    assert psutil.Process().num_fds() <= before + 1
+    wait_until(lambda: psutil.Process().num_fds() <= before + 1, "the first sweep to end", 30)
     assert read_field(catalog.index("d"), "value") == [b"%d" % number for number in range(300)]
     assert len(set(catalog.index("d").locate("label", np.arange(300)).files)) == 1
 

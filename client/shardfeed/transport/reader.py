@@ -146,9 +146,9 @@ class Reader:
                 if deadline.passed():
                     rows, failure = unavailable[0]
                     subject = self._tables[0].describe(int(rows.ids[0][0])) if calls else "a batch"
-                    advice = next((f"on {table.conflict}" for table in self._tables if table.conflict), _ADVICE)
+                    notes = "".join(f". Note that on {table.conflict}" for table in self._tables if table.conflict)
                     raise UnavailableError(
-                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; {advice}"
+                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; {_ADVICE}{notes}"
                     )
                 if stop.wait(_RETRY_SECONDS if retries else 0):
                     raise ShardfeedError("the read was stopped")

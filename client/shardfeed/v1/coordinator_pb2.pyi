@@ -138,7 +138,7 @@ class HeartbeatRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., holdings: _Optional[_Iterable[_Union[_catalog_pb2.Holding, _Mapping]]] = ..., stats: _Optional[_Union[WorkerStats, _Mapping]] = ..., leaving: bool = ..., restored: _Optional[_Iterable[_Union[_dataset_pb2.Dataset, _Mapping]]] = ..., instance: _Optional[str] = ..., needs_peers: bool = ..., revision: _Optional[str] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
 
 class Roster(_message.Message):
-    __slots__ = ("members", "revision")
+    __slots__ = ("members", "revision", "era")
     class Member(_message.Message):
         __slots__ = ("id", "address", "roots", "storage", "drained")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -154,9 +154,11 @@ class Roster(_message.Message):
         def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., roots: _Optional[_Iterable[str]] = ..., storage: _Optional[str] = ..., drained: bool = ...) -> None: ...
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    ERA_FIELD_NUMBER: _ClassVar[int]
     members: _containers.RepeatedCompositeFieldContainer[Roster.Member]
     revision: str
-    def __init__(self, members: _Optional[_Iterable[_Union[Roster.Member, _Mapping]]] = ..., revision: _Optional[str] = ...) -> None: ...
+    era: str
+    def __init__(self, members: _Optional[_Iterable[_Union[Roster.Member, _Mapping]]] = ..., revision: _Optional[str] = ..., era: _Optional[str] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("prepare", "peers", "deleted", "unknown", "roster")

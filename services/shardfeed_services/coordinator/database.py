@@ -44,7 +44,7 @@ def open_database(url: str) -> Database:
         raise ValueError(
             "the Redis URL must start with redis://, rediss://, unix://, redis+sentinel:// or rediss+sentinel://"
         )
-    if scheme.endswith("+sentinel") and not re.search(r"/[^/?]", rest):
+    if scheme.endswith("+sentinel") and not re.search(r"/[^/]", rest.partition("?")[0]):
         raise ValueError("the Sentinel URL names no master; write redis+sentinel://host:26379,host:26379/MASTER")
     # A piece of such a password would be taken for the host or the port, and then be quoted in errors.
     if not re.match(r"[^/?#]+[/?#].*@|[^/?#]*[?#].*@", re.sub(r"[?&]\w+=[^&]*", "", rest)):

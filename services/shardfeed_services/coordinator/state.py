@@ -61,7 +61,7 @@ class State:
         wanted = [] if beat.leaving else [it for it in recorded if it not in held]
         needs_peers = wanted or beat.needs_peers
         peers = [it.address for it in self.workers.all() if it.up and it.id != beat.id] if needs_peers else []
-        roster = None if lost else self.workers.roster_since(beat.revision)
+        roster = self.workers.roster_since(beat.revision)
         return HeartbeatReply(prepare=wanted, peers=peers, deleted=deleted, unknown=lost, roster=roster)
 
     def save_view(self, name: str, view: View) -> None:

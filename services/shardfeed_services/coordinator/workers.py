@@ -21,6 +21,9 @@ from shardfeed_services.coordinator.database import Database
 REVISION = "shardfeed:revision"
 _WORKERS = "shardfeed:workers"  # id -> Lease
 _DRAINED = "shardfeed:drained"
+_ERA = "shardfeed:era"
+# A roster from before a loss of data is out of date after this long, since admins may have acted meanwhile.
+_RESTORING_SECONDS = 60.0
 
 State = Literal["live", "drained", "left", "lost"]
 
@@ -125,6 +128,8 @@ class Workers:
     def restore(self, roster: coordinator_pb2.Roster) -> None:
         """Records again what Redis has lost. A member that has not reported since then counts as lost."""
         now = read_clock(self._db)
+        if now.awake > _RESTORING_SECONDS:
+            return
         lapsed = Now(now.wall - self._timing.lease, now.awake - self._timing.lease - 0.001)
         change = revise(self._db.pipeline())
         for it in roster.members:
@@ -177,7 +182,8 @@ class Workers:
         ]
 
     def _read_roster(self, revision: str) -> coordinator_pb2.Roster:
-        roster, drained = coordinator_pb2.Roster(revision=revision), self._db.smembers(_DRAINED)
+        _, era, drained = self._db.pipeline().set(_ERA, revision, nx=True).get(_ERA).smembers(_DRAINED).execute()
+        roster = coordinator_pb2.Roster(revision=revision, era=era)
         for it in self.all():
             roster.members.add(
                 id=it.id, address=it.address, roots=it.roots, storage=it.storage, drained=it.id.encode() in drained

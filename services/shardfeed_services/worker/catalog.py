@@ -121,6 +121,8 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 if seen is not None and position not in tokens:
                     shortfall.lacking.append((source.path, seen))
         holding.sources.extend(tokens)
+        if holding.conflicts:
+            shortfall.note_conflict(self.shortfalls().get(dataset.id))
         shortfall.asked = set(comparison.peers) if comparison.uncompared else None
         self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding, shortfall)
         if time.monotonic() >= self._sweep_at:  # only new indexes take more room, so this is often enough

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from shardfeed.connection import Connection
 from shardfeed.errors import DataError, NotFoundError, ShardfeedError
@@ -77,7 +78,8 @@ class Comparison:
                 with self._connection.at(peer, CatalogStub) as stub:
                     replies = stub.HashSource(request, timeout=_HASH_SECONDS)
                     first = next(replies)
-                    _own_hash(self._store, index, self._origin)  # while the peer works on its own
+                    with suppress(DataError):  # no fault of the peer's, and `check` meets it again
+                        _own_hash(self._store, index, self._origin)  # while the peer works on its own
                     theirs: str = [first, *replies][-1].hash
             except NotFoundError:
                 continue

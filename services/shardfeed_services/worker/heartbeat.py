@@ -51,6 +51,7 @@ class Heartbeat:
         self._stats = stats
         self._forget = forget
         self._roster = Roster()
+        self._lost_roster: Roster | None = None
         self._unknown: Sequence[str] = ()
         self._preparing: set[str] = set()
         self._retry_at: dict[str, float] = {}
@@ -102,14 +103,18 @@ class Heartbeat:
             needs_peers=needs_peers,
             revision=self._roster.revision,
             restored=restored,
-            roster=self._roster if restored else None,
+            roster=self._lost_roster,
         )
         request.MergeFrom(self._identity)
         reply: HeartbeatReply = self._cluster.call("Heartbeat", request)
         return reply
 
     def _obey(self, reply: HeartbeatReply, again: list[str]) -> None:
+        self._lost_roster = None
         if reply.HasField("roster"):
+            if self._roster.era not in ("", reply.roster.era):
+                self._lost_roster = self._roster
+                self._wake.set()
             self._roster = reply.roster
         if reply.unknown and not self._unknown:
             self._wake.set()

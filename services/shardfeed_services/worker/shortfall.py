@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 import os
 import random
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 # A mount brings all its files at once, so a few at a time are enough to look at.
 _SOURCES_A_LOOK = 16
-_ENTRIES = 8
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 4.0, 3600.0
 
 
 @dataclass
@@ -22,11 +23,18 @@ class Shortfall:
     asked: set[str] | None = None
     """If a copy has yet to be compared in full, the peers that could not give the registered one's hash."""
     changed: bool = False
+    _pause: float = 0.0
+    _retry_at: float = math.inf
+
+    def note_conflict(self, earlier: Shortfall | None) -> None:
+        """The cause may lie in any file of a source, which no glance shows. So it is tried again, ever more rarely."""
+        self._pause = min(max(2 * earlier._pause if earlier else 0, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        self._retry_at = time.monotonic() + self._pause
 
     def look(self) -> None:
         """Notes whether a source that was lacking has changed. It blocks for as long as the file system does."""
         some = random.sample(self.lacking, min(len(self.lacking), _SOURCES_A_LOOK))
-        self.changed = self.changed or any(glance(path) != before for path, before in some)
+        self.changed |= time.monotonic() > self._retry_at or any(glance(path) != before for path, before in some)
 
     @property
     def needs_peers(self) -> bool:
@@ -37,10 +45,8 @@ class Shortfall:
 
 
 def glance(path: str) -> int:
-    """A hash that changes when a file, or one of a folder's first few, comes, goes or is written to."""
-    found = []
+    """A hash that changes when what is at `path` comes, goes or is written to."""
     with suppress(OSError):
-        found.append(os.stat(path))
-        with os.scandir(path) as entries:
-            found += (entry.stat(follow_symlinks=False) for entry in itertools.islice(entries, _ENTRIES))
-    return hash(tuple((status.st_ino, status.st_size, status.st_ctime_ns) for status in found))
+        status = os.stat(path)
+        return hash((status.st_ino, status.st_size, status.st_ctime_ns))
+    return 0

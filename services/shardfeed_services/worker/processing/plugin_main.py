@@ -1,26 +1,34 @@
-"""The process in which plugins run. Standard input is a socket to its worker, with a pickle for each call and answer.
+"""The process in which plugins run. Each call from its worker, and each answer, is a pickle on a socket.
 
-Its arguments are the worker's pid and the tray's descriptor. It imports little, since a worker has one of these
-for each of its threads.
+It imports little, since a worker has one of these for each of its threads.
 """
 
 from __future__ import annotations
 
 import faulthandler
 import functools
+import importlib
+import operator
 import os
 import pickle
-import pkgutil
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from shardfeed_services.resources import shortage
 from shardfeed_services.worker.processing.tray import Ticket, Tray
+
+
+@functools.cache
+def resolve(reference: str) -> Any:
+    """The object that "module:attribute" names."""
+    module, _, attribute = reference.rpartition(":")
+    return operator.attrgetter(attribute)(importlib.import_module(module))
 
 
 def _answer(
@@ -30,9 +38,9 @@ def _answer(
     try:
         returned = function(*values, rng=np.random.Generator(np.random.PCG64(seed)), **arguments)
         results = [np.asarray(value) for value in (returned if len(values) > 1 else [returned])]
-    except MemoryError:  # no fault of the sample's, so it ends the process
-        raise
     except Exception as error:
+        if isinstance(error, MemoryError) or shortage(error):  # no fault of the sample's, so it ends the process
+            raise
         return "raised", f"{type(error).__name__}: {error}"
     if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
         return "returned", type(returned).__name__
@@ -46,23 +54,21 @@ def _answer(
 def _end_with(worker: int) -> None:
     while os.getppid() == worker:
         time.sleep(1)
-    os._exit(0)
+    os.killpg(0, signal.SIGKILL)
 
 
-def main() -> None:
+def main(worker: int, socket: int, tray_file: int) -> None:
+    """Takes the worker's pid and two descriptors. It leads a process group, which ends with it."""
     faulthandler.enable()
-    for number in (signal.SIGINT, signal.SIGTERM):  # these reach a whole group, and the worker has reads to finish
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
-    find, tray = functools.cache(pkgutil.resolve_name), Tray(int(sys.argv[2]))
-    with open(0, "rb") as calls, open(0, "wb", closefd=False) as answers:
+    for descriptor in (socket, tray_file):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with, args=[worker], daemon=True).start()
+    tray = Tray(tray_file)
+    with suppress(ConnectionError), open(socket, "rb") as calls, open(socket, "wb", closefd=False) as answers:
         while calls.peek():
             reference, arguments, rows, end = pickle.load(calls)
             tray.reach(end)
-            outcomes = [_answer(tray, find(reference), arguments, *row) for row in rows]
+            outcomes = [_answer(tray, resolve(reference), arguments, *row) for row in rows]
             pickle.dump((outcomes, tray.end), answers)
             answers.flush()
-
-
-if __name__ == "__main__":
-    main()
+    os.killpg(0, signal.SIGKILL)

@@ -16,10 +16,12 @@ from typing import Any, TypeAlias
 from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
 from shardfeed_services.worker.processing import plugin_main
+from shardfeed_services.worker.processing.plugin_sources import PluginSources
 from shardfeed_services.worker.processing.pool import check_wanted
 from shardfeed_services.worker.processing.tray import Tray
 
 _LOOK_MILLISECONDS = 250
+_START = f"import sys; sys.path[:] = sys.argv[4:]; import {plugin_main.__name__} as m; m.main(*map(int, sys.argv[1:4]))"
 
 Row: TypeAlias = tuple[list[Array], int]
 """A sample's values, and the seed of its generator."""
@@ -29,7 +31,8 @@ Outcome: TypeAlias = tuple[str, Any]
 class PluginProcesses:
     """Safe for threads. A process is started when a call finds none idle, so there are no more than callers."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: PluginSources) -> None:
+        self._sources = sources
         self._idle: list[_Process] = []
 
     def call(
@@ -38,7 +41,12 @@ class PluginProcesses:
         """What `plugin_main` answers for each row, or ("ended", how) for the first that ends a process twice."""
         process = self._take_idle() or _Process()
         try:
-            outcomes = process.call(reference, arguments, rows)
+            try:
+                outcomes = process.call(reference, arguments, rows)
+            finally:
+                if reference not in process.imported:
+                    self._sources.check()
+                    process.imported.add(reference)
         except (ConnectionError, EOFError, pickle.UnpicklingError):
             ending = process.end(patience=1.0)
         except BaseException:
@@ -73,15 +81,16 @@ class _Process:
     def __init__(self) -> None:
         # There is a process for each core already, so libraries are to start no threads of their own.
         environment = {"OMP_NUM_THREADS": "1", **os.environ}
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        command = [sys.executable, "-P", "-u", "-m", plugin_main.__name__, str(os.getpid())]
+        self.imported: set[str] = set()
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs, ExitStack() as on_failure:
                 self._tray = tray = Tray()
                 on_failure.callback(tray.close)
+                given = [theirs.fileno(), tray.fd]
+                command = [sys.executable, "-u", "-c", _START, *map(str, [os.getpid(), *given, *sys.path])]
                 self._process = subprocess.Popen(
-                    [*command, str(tray.fd)], stdin=theirs.fileno(), pass_fds=[tray.fd], env=environment
+                    command, stdin=subprocess.DEVNULL, pass_fds=given, env=environment, start_new_session=True
                 )
                 self._calls, self._answers = ours.makefile("wb"), ours.makefile("rb")
                 on_failure.pop_all()
@@ -98,6 +107,8 @@ class _Process:
         self._calls.flush()
         while not self._answered.poll(_LOOK_MILLISECONDS):
             check_wanted()
+            if self._process.poll() is not None:  # a child of the plugin's keeps the socket open
+                raise EOFError
         outcomes, end = pickle.load(self._answers)
         tray.reach(end)
         return [(kind, [tray.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]
@@ -106,7 +117,8 @@ class _Process:
         """Says how it ended."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
-        self._process.kill()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._tray.close()
         for stream in (self._calls, self._answers):
             with suppress(OSError):

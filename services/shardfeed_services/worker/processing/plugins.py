@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
 
@@ -13,7 +11,9 @@ from shardfeed.errors import DataError
 from shardfeed.operations import from_argument
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.formats import add_formats_of
+from shardfeed_services.worker.processing.plugin_main import resolve
 from shardfeed_services.worker.processing.plugin_processes import PluginProcesses
+from shardfeed_services.worker.processing.plugin_sources import PluginSources
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"
 
@@ -22,11 +22,12 @@ class Plugins:
     """The public functions of these modules, and the entry points of installed packages. It adds their formats too."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self.processes = PluginProcesses()
+        self._sources = PluginSources()
+        self.processes = PluginProcesses(self._sources)
         self._functions: dict[str, str] = {}
         for name in modules:
             try:
-                module = importlib.import_module(name)
+                module = self._sources.load(name)
             except ImportError as error:
                 raise ValueError(f"cannot import plugin module {name!r}: {error}; put it on the Python path") from error
             add_formats_of(module)
@@ -49,6 +50,7 @@ class Plugins:
                 f"Plugin: {name!r} is not installed on this worker, which has {[*self._functions, *installed.names]}; "
                 "name its module in local(plugins=[...]) or with --plugin"
             )
+        self._sources.load(installed[name].module)
         return f"{installed[name].module}:{installed[name].attr}"
 
 
@@ -60,7 +62,7 @@ class PluginCall:
         self._processes = plugins.processes
         self._reference = plugins.find(op.name)
         self._arguments = {key: from_argument(value) for key, value in op.arguments.items()}
-        function = pkgutil.resolve_name(self._reference)
+        function = resolve(self._reference)
         try:
             inspect.signature(function).bind(*[None] * fields, rng=None, **self._arguments)
         except TypeError as error:
