@@ -129,8 +129,9 @@ def _png(pixels: Array) -> str:
     if pixels.dtype != np.uint8:
         pixels = (np.nan_to_num(pixels).clip(0) * (255 / max(float(np.nanmax(pixels)), 1e-9))).astype(np.uint8)
     image, file = Image.fromarray(np.ascontiguousarray(pixels)), io.BytesIO()
-    image.thumbnail((3 * _THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.save(file, "PNG")
+    # Pillow's own `thumbnail` can round a thin picture's side down to nothing.
+    scale = min(1, 3 * _THUMBNAIL_SIDE / image.width, _THUMBNAIL_SIDE / image.height)
+    image.resize([max(1, round(side * scale)) for side in image.size]).save(file, "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
