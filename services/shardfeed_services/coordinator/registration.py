@@ -34,6 +34,8 @@ MAX_REGISTRATIONS = 32
 # Each caller holds a thread while it waits. The server has more than this, so heartbeats always find one.
 MAX_CALLERS = 1100
 _REPORT_SECONDS = 0.2
+# To all callers together. At the full rate, a thousand ranks would keep the process too busy to take new calls.
+_REPORTS_A_SECOND = 250
 # A source that kills whichever worker scans it must not take them all in turn.
 _ATTEMPTS = 2
 
@@ -60,10 +62,10 @@ class Registrar:
         self._timing = timing
         self._lock = threading.Lock()
         self._flights: dict[tuple[str, bytes], _Flight] = {}
-        self._callers = threading.Semaphore(MAX_CALLERS)
+        self._callers = 0
 
     def register(self, origin: Origin, name: str) -> Generator[RegisterReply]:
-        """Progress a few times a second, and last the dataset."""
+        """Progress, a few times a second unless callers are many, and last the dataset."""
         arrived = time.monotonic()
         if name:
             check_name(name)
@@ -71,18 +73,21 @@ class Registrar:
             raise ValueError("register needs at least one path, and none that is empty or holds a NUL")
         if len(origin.paths) > MAX_PATHS:
             raise LimitError(f"{len(origin.paths):,} paths were given, but the limit is {MAX_PATHS:,}; use a glob")
-        if not self._callers.acquire(blocking=False):
-            raise BusyError(f"{MAX_CALLERS} callers are waiting for registrations already; try again shortly")
+        with self._lock:
+            if self._callers >= MAX_CALLERS:
+                raise BusyError(f"{MAX_CALLERS} callers are waiting for registrations already; try again shortly")
+            self._callers += 1
         try:
             while True:
                 flight = self._join(origin, name)
-                while not wait([flight.result], _REPORT_SECONDS).done:
+                while not wait([flight.result], max(_REPORT_SECONDS, self._callers / _REPORTS_A_SECOND)).done:
                     yield RegisterReply(progress=flight.progress)
                 dataset = flight.result.result()
                 if flight.began >= arrived:  # an earlier one may have looked before the caller wrote its files
                     break
         finally:
-            self._callers.release()
+            with self._lock:
+                self._callers -= 1
         yield RegisterReply(dataset=dataset)
 
     def _join(self, origin: Origin, name: str) -> _Flight:
