@@ -7,6 +7,9 @@ import os
 import signal
 import threading
 
+SCHEDULER_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+"""What a scheduler or a terminal may send to every process of a job."""
+
 
 def start_logging(level: str) -> None:
     """Sends the log to standard error. Call it before gRPC is imported, which reads its own level once."""

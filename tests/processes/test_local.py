@@ -5,10 +5,13 @@ import os
 import signal
 import sys
 
+import numpy as np
 import psutil
 import pytest
 
 import shardfeed
+from shardfeed.transforms import Plugin
+from tests.images import example_plugins
 from tests.processes.running import assert_nothing_is_left, family, running, with_argument
 from tests.support.cluster import free_port, http_get, wait_until
 
@@ -128,6 +131,15 @@ def test_plugins_are_found_on_the_callers_path_and_one_that_fails_gives_the_caus
     with pytest.raises(shardfeed.ShardfeedError, match=r"worker-0 did not start.*the plugin was found, and is broken"):
         shardfeed.local(plugins=["my_plugin"])
     assert list(scratch.iterdir()) == []
+
+
+def test_a_plugin_can_end_its_tools_with_a_signal_that_the_cluster_ignores(tmp_path, scratch, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    monkeypatch.setenv("SHARDFEED_HOME", str(tmp_path / "home"))
+    np.save(tmp_path / "one.npy", np.zeros((1, 2)))
+    with shardfeed.local(1, plugins=[example_plugins.__name__]) as feed:
+        batch = feed.register(tmp_path / "one.npy").get([0], transform={"value": [Plugin("use_tools")]})
+        assert batch["value"].tolist() == [[-signal.SIGTERM]]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from shardfeed_services.lifecycle import one_line, start_logging
+from shardfeed_services.lifecycle import SCHEDULER_SIGNALS, one_line, start_logging
 from shardfeed_services.supervisor.services import Blueprint, Services
 
 
@@ -64,7 +64,7 @@ def _send(user: socket.socket, line: bytes) -> None:
 def main() -> None:
     # A scheduler signals every process of a job, and the trainer may still want batches while it saves a checkpoint.
     # The children inherit this.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+    for number in SCHEDULER_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     folder, listener, lock = sys.argv[1:]
     users = _Users(socket.socket(fileno=int(listener)))

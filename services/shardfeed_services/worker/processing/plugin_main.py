@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed_services.lifecycle import SCHEDULER_SIGNALS
 from shardfeed_services.resources import shortage
 from shardfeed_services.worker.processing.tray import Ticket, Tray
 
@@ -60,6 +61,9 @@ def _end_with(worker: int) -> None:
 def main(worker: int, socket: int, tray_file: int) -> None:
     """Takes the worker's pid and two descriptors. It leads a process group, which ends with it."""
     faulthandler.enable()
+    # The workers of `local()` ignore these, and so would every process that a plugin starts and later wants to end.
+    for number in SCHEDULER_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
     for descriptor in (socket, tray_file):
         os.set_inheritable(descriptor, False)
     threading.Thread(target=_end_with, args=[worker], daemon=True).start()
