@@ -19,7 +19,7 @@ import shardfeed
 from benchmarks import command, files, page_cache, report, scaling, timing
 from benchmarks.contestants import ours
 from benchmarks.entry import Entry
-from benchmarks.race import race
+from benchmarks.race import own_bytes, race
 from benchmarks.report import Figure
 from tests.support.lmdbs import field
 
@@ -171,8 +171,7 @@ def _scan(count: int, root: Path) -> tuple[int, float, int, int]:
         def watch() -> None:
             nonlocal peak
             while not done.wait(0.02) or not peak:
-                usage = worker.memory_info()
-                peak = max(peak, usage.rss - usage.shared)
+                peak = max(peak, own_bytes(worker))
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()

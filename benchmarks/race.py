@@ -84,6 +84,12 @@ def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
     return total
 
 
+def own_bytes(process: psutil.Process) -> int:
+    """Its memory without mapped files and slots, which USS counts wherever no other process has touched them."""
+    usage = process.memory_info()
+    return usage.rss - usage.shared
+
+
 def _available(entry: Entry) -> bool:
     package, reason = _PACKAGES[entry.module], None
     if not (importlib.util.find_spec(package.partition(".")[0]) and importlib.util.find_spec(package)):

@@ -14,7 +14,7 @@ import psutil
 import shardfeed
 from benchmarks import command, timing
 from benchmarks.contestants import ours
-from benchmarks.race import cpu_seconds, family
+from benchmarks.race import cpu_seconds, family, own_bytes
 from benchmarks.report import Figure
 from benchmarks.workloads import Workload
 
@@ -108,7 +108,7 @@ def _costs(options: argparse.Namespace, workers: int, ranks: int, **settings: st
         barrier.wait()
         time.sleep(options.seconds / 2)
         third = _cpu(processes)
-        memory = {role: sum(each.memory_full_info().uss for each in group) for role, group in processes.items()}
+        memory = {role: sum(map(own_bytes, group)) for role, group in processes.items()}
     samples = _EPOCHS * options.rounds * workload.count
     return Costs(
         {role: (third[role] - second[role]) / samples for role in processes},
