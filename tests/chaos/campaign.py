@@ -78,7 +78,7 @@ def run(folder: Path, seconds: float, seed: int) -> int:
             _await_progress(ranks)
             slowest = max(slowest, time.monotonic() - mended)
             for process in [*cluster.workers, *cluster.coordinators, bystander]:
-                assert process.alive, f"{process.name} ended by itself:\n{process.output()[-4000:]}"
+                process.assert_alive()
             cluster.wait_for_workers()
             for process in lasting:
                 for measure, value in _usage(process, own_slots=process in ranks).items():
@@ -121,7 +121,7 @@ def _undisturbed(cluster, folder, seed):
 
 def _progress(rank):
     """The batches that it has checked, and its failovers."""
-    assert rank.alive, f"{rank.name} ended:\n{rank.output()[-4000:]}"
+    rank.assert_alive()
     lines = re.findall(r"progress (\d+) (\d+)\n", rank.output()[-8000:])
     return tuple(map(int, lines[-1])) if lines else (0, 0)
 

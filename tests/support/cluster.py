@@ -118,7 +118,10 @@ class Process:
     def wait_ready(self) -> None:
         """Returns once it listens."""
         wait_until(lambda: not self.alive or self._ready_text in self.output(), f"{self.name} to listen")
-        assert self.alive, f"{self.name} ended:\n{self.output()}"
+        self.assert_alive()
+
+    def assert_alive(self) -> None:
+        assert self.alive, f"{self.name} ended with status {self.wait()}:\n{self.output()[-8000:]}"
 
     def wait(self, seconds: float = 60) -> int:
         """Its exit status."""
