@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import grpc
 
 
@@ -71,6 +73,8 @@ def from_rpc(error: grpc.RpcError, address: str) -> Exception:
     """The error that a failed call to `address` stands for."""
     # A failed call raises itself, so its traceback makes a cycle that would keep every caller's buffers.
     error.__traceback__ = None
+    # A stream that broke before its first reply stays in its channel, request and all, until this is asked for.
+    cast(grpc.Call, error).initial_metadata()
     code, details = error.code(), error.details() or ""
     # gRPC itself refuses an oversized message with the status that our servers use for "busy".
     kind = LimitError if "larger than max" in details else _ERRORS.get(code, ShardfeedError)

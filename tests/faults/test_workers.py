@@ -1,13 +1,18 @@
 """Whatever happens to a worker in mid-epoch, the batches are those of an undisturbed run."""
 
+import gc
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
 import shardfeed
+from shardfeed.connection import Connection
+from shardfeed.v1.worker_pb2 import ReadRequest
+from shardfeed.v1.worker_pb2_grpc import WorkerStub
 from shardfeed_services.serving import grpc_server
 from shardfeed_services.settings import Security
 from tests.faults.rig import OPTIONS, STEPS
@@ -162,3 +167,26 @@ def test_workers_that_all_refuse_the_token_are_named_without_a_wait(rig):
         wait_until(lambda: rig.assigned() == {worker.name}, "the other workers to be lost")
         with rig.connect(rig.read_token) as feed, pytest.raises(shardfeed.AuthError, match=worker.address):
             feed.dataset("tokens").get([1])
+
+
+def test_reads_that_fail_leave_no_calls_behind(rig):
+    def held():
+        gc.collect()
+        return sum(str(type(each).__module__).startswith("grpc.") for each in gc.get_objects())
+
+    def fail(times):
+        for _ in range(times):
+            with pytest.raises(shardfeed.UnavailableError), connection.at(worker.address, WorkerStub) as stub:
+                list(stub.Read(ReadRequest(), timeout=0.005))
+
+    worker = rig.workers[0]
+    with Connection([], rig.token) as connection:
+        grpc.channel_ready_future(connection.stub(worker.address, lambda channel: channel)).result(30)
+        worker.freeze()
+        try:
+            fail(1)
+            before = held()
+            fail(100)
+            assert held() - before < 25
+        finally:
+            worker.thaw()
