@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 # Calls that may wait for a thread. A waiting call's request has not been read, so it costs little memory.
 MAX_WAITING_CALLS = 4096
+# Calls that have come faster than the polling thread takes them. By itself gRPC cancels some at random from 1,000 on,
+# health checks too. This is above a server's threads and waiting calls together, so the gate is what refuses a burst.
+_MAX_UNSEEN_CALLS = 8192
 # Percent-encoding can triple this, and the metadata that carries it holds 8 KB.
 _MAX_DETAILS_BYTES = 2400
 _SERVER_OPTIONS = [
@@ -36,6 +39,8 @@ _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # otherwise a second server on a port silently takes half of the connections
     ("grpc.keepalive_time_ms", 30_000),  # ends the calls of a client whose host has vanished
     ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.server.max_pending_requests", _MAX_UNSEEN_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _MAX_UNSEEN_CALLS),
 ]
 
 

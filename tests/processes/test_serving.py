@@ -156,6 +156,35 @@ def test_calls_past_those_that_may_wait_are_refused_and_the_others_are_all_answe
         assert once(b"x", **how) == b"x"
 
 
+def test_a_burst_that_comes_while_the_server_is_held_up_loses_only_the_calls_past_8192():
+    class Stall(grpc.GenericRpcHandler):
+        """gRPC looks for a call's handler on the one thread that takes new calls."""
+
+        def service(self, details):
+            if details.method == "/test.Stall/Stall":
+                entered.set()
+                released.wait(150)
+
+    entered, released, ended = threading.Event(), threading.Event(), []
+    how = {"timeout": 150, "metadata": [("authorization", "Bearer reader")]}
+    with (
+        grpc_server("127.0.0.1", 0, SECURITY, [lambda it: it.add_generic_rpc_handlers([Stall()])]) as server,
+        grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        check = health_pb2_grpc.HealthStub(channel).Check
+        try:
+            stall = channel.unary_unary("/test.Stall/Stall").future(b"", **how)
+            assert entered.wait(60)
+            calls = [check.future(health_pb2.HealthCheckRequest(), **how) for _ in range(8192 + 100)]
+            for call in calls:
+                call.add_done_callback(ended.append)
+            wait_until(lambda: ended, "a call to be dropped", 60)
+        finally:
+            released.set()
+        assert 8192 <= sum(call.code() == grpc.StatusCode.OK for call in calls) < len(calls)
+        assert stall.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
 def test_a_port_in_use_is_an_error():
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         port = taken.getsockname()[1]
