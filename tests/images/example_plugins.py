@@ -43,6 +43,10 @@ def green(image, rng):
     return image[:, :, 1]
 
 
+def complain(value, rng, words):
+    raise RuntimeError(words)
+
+
 def reject_dark(image, rng):
     if np.mean(image) < 1:
         raise RuntimeError("too dark")

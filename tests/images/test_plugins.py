@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from shardfeed import transforms as T
-from shardfeed.errors import ConflictError
+from shardfeed.errors import ConflictError, ShardfeedError
 from shardfeed_services.worker.processing.processor import Processor
 from tests.images import example_plugins
 from tests.images.harness import encode, one, photo, process, rows
@@ -71,6 +71,22 @@ def test_a_grey_result_gets_its_channel_axis(processor):
 def test_an_exception_makes_that_sample_bad(processor):
     result = process([T.Plugin("reject_dark")], image=[FILE, encode(PHOTO * 0)], processor=processor)
     assert result.bad == {1: "plugin 'reject_dark' raised RuntimeError: too dark"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "DefaultCPUAllocator: can't allocate memory: you tried to allocate 1024 bytes.",
+        "RESOURCE_EXHAUSTED: Out of memory allocating 1024 bytes.",
+        "(-4:Insufficient memory) Failed to allocate 1024 bytes in function 'OutOfMemoryError'",
+        "std::bad_alloc",
+        "Too many open files (24)",
+    ],
+    ids=["torch", "jax", "opencv", "c++", "descriptors"],
+)
+def test_a_shortage_that_a_library_reports_in_words_is_an_error_and_no_bad_sample(processor, words):
+    with pytest.raises(ShardfeedError, match=r"plugin 'complain' ended its process twice .* on sample 0"):
+        process([T.Plugin("complain", words=words)], a=[np.zeros(1)], processor=processor)
 
 
 @pytest.mark.parametrize(

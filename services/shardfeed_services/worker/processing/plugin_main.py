@@ -11,6 +11,7 @@ import importlib
 import operator
 import os
 import pickle
+import re
 import signal
 import threading
 import time
@@ -23,6 +24,9 @@ import numpy as np
 from shardfeed_services.lifecycle import SCHEDULER_SIGNALS
 from shardfeed_services.resources import shortage
 from shardfeed_services.worker.processing.tray import Ticket, Tray
+
+# torch, JAX and OpenCV tell of a shortage only in the words of an ordinary error.
+_SHORTAGE = re.compile("allocate memory|(out of|insufficient) memory|bad_alloc|too many open files", re.IGNORECASE)
 
 
 @functools.cache
@@ -40,8 +44,8 @@ def _answer(
         returned = function(*values, rng=np.random.Generator(np.random.PCG64(seed)), **arguments)
         results = [np.asarray(value) for value in (returned if len(values) > 1 else [returned])]
     except Exception as error:
-        if isinstance(error, MemoryError) or shortage(error):  # no fault of the sample's, so it ends the process
-            raise
+        if isinstance(error, MemoryError) or shortage(error) or _SHORTAGE.search(str(error)):
+            raise  # no fault of the sample's, so it ends the process
         return "raised", f"{type(error).__name__}: {error}"
     if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
         return "returned", type(returned).__name__
