@@ -1,11 +1,12 @@
 """Registering data that is spread over workers."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from shardfeed.errors import AccessError, BusyError, ConflictError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
+from shardfeed_services.coordinator import registration
 from shardfeed_services.coordinator.clock import Timing
 from tests.support.cluster import wait_until
 
@@ -48,6 +49,31 @@ def test_progress_arrives_while_a_scan_runs(rig, coordinator):
     progress = until(replies, "Reading")
     worker.may_scan.set()
     assert (progress.done, progress.total, list(replies)[-1].dataset.count) == (1, 4, 3)
+
+
+def test_every_caller_gets_progress_though_one_at_a_time_has_a_timer(rig, coordinator, monkeypatch):
+    def timed_wait(*arguments):
+        timers.append(None)
+        at_once.append(len(timers))
+        try:
+            return wait(*arguments)
+        finally:
+            timers.pop()
+
+    timers, at_once = [], []
+    monkeypatch.setattr(registration, "wait", timed_wait)
+    worker = rig.worker(coordinator, "a", {"/data/x": "abc"})
+    worker.may_scan.clear()
+    with ThreadPoolExecutor(9) as pool:
+        # This one is sent no progress, so it is back in line at once.
+        posted = pool.submit(coordinator.http.post, "/v1/datasets", json={"path": "/data/x"})
+        wait_until(lambda: worker.scanned, "the scan to start")
+        callers = [coordinator.replies("/data/x") for _ in range(8)]
+        for _ in range(3):
+            assert [it.done for it in pool.map(until, callers, ["Reading"] * 8)] == [1] * 8
+        assert max(at_once) == 1
+        worker.may_scan.set()
+    assert [posted.result().status_code, *(list(it)[-1].dataset.count for it in callers)] == [200, *[3] * 8]
 
 
 def test_only_changed_data_makes_a_new_version_and_the_old_one_stays(rig, coordinator):

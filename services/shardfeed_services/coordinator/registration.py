@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Generator
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -47,6 +47,25 @@ class _Flight:
     began: float = field(default_factory=time.monotonic)
     progress: Progress = field(default_factory=Progress)
     result: Future[Dataset] = field(default_factory=Future)
+    _line: deque[threading.Event] = field(default_factory=deque)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def ends_within(self, seconds: float) -> bool:
+        """Waits for the result for about that long. Callers stand in line, and the first waits its share of the time.
+
+        If each had a timer, a stall would let them all run out together, and a thousand threads that poll for the GIL
+        leave almost no CPU to the one that has it.
+        """
+        with self._lock:
+            ahead = self._line[-1] if self._line else None
+            self._line.append(threading.Event())
+        if ahead:
+            ahead.wait()
+        try:
+            return bool(wait([self.result], seconds / len(self._line)).done)
+        finally:
+            with self._lock:
+                self._line.popleft().set()
 
 
 class Registrar:
@@ -80,7 +99,7 @@ class Registrar:
         try:
             while True:
                 flight = self._join(origin, name)
-                while not wait([flight.result], max(_REPORT_SECONDS, self._callers / _REPORTS_A_SECOND)).done:
+                while not flight.ends_within(max(_REPORT_SECONDS, self._callers / _REPORTS_A_SECOND)):
                     yield RegisterReply(progress=flight.progress)
                 dataset = flight.result.result()
                 if flight.began >= arrived:  # an earlier one may have looked before the caller wrote its files
