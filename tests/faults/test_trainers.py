@@ -51,15 +51,19 @@ def test_a_paused_trainer_holds_nothing_and_goes_on_from_a_worker_that_has_resta
         assert trainers.loaders[0].stats().streamed_bytes == 0
 
 
-def test_a_trainer_that_is_suspended_in_a_read_for_longer_than_its_timeout_goes_on(rig, gate):
-    with rig.script("tokens", json.dumps(OPTIONS | {"gate": str(gate.folder), "timeout": 4})) as script:
-        gate.close()
+def test_a_trainer_that_is_suspended_in_a_read_for_longer_than_its_timeout_goes_on(rig):
+    """The workers answer only after it has woken, so it is sure to find its time gone."""
+    with rig.script("tokens", json.dumps(OPTIONS | {"timeout": 8})) as script:
+        for worker in rig.workers:
+            worker.freeze()
         print(file=script.stdin, flush=True)
-        gate.wait_for_request()
+        time.sleep(1)
         script.send_signal(signal.SIGSTOP)
-        time.sleep(8)
-        gate.open()
+        time.sleep(15)
         script.send_signal(signal.SIGCONT)
+        time.sleep(1)
+        for worker in rig.workers:
+            worker.thaw()
         assert finish(script)["digests"] == rig.expected[:STEPS]
 
 

@@ -65,8 +65,8 @@ def test_a_frozen_worker_is_passed_over_and_spoils_no_batch_when_it_wakes(rig, g
 def test_a_worker_that_answers_pings_but_no_reads_is_passed_over(rig, gate):
     with rig.trainers(transform=gate.transform) as trainers:
         gate.close(rig.workers[0])
+        trainers.advance_until(lambda: all(trainers.failovers()), "each trainer to meet the stuck worker")
         trainers.advance()
-        assert all(trainers.failovers())
 
 
 def test_a_busy_worker_is_not_taken_for_dead(rig, gate):
