@@ -11,6 +11,8 @@ import pytest
 
 import shardfeed
 from shardfeed.connection import Connection
+from shardfeed.transport import reader
+from shardfeed.transport.routing import Peer
 from shardfeed.v1.worker_pb2 import ReadRequest
 from shardfeed.v1.worker_pb2_grpc import WorkerStub
 from shardfeed_services.serving import grpc_server
@@ -67,6 +69,23 @@ def test_a_worker_that_answers_pings_but_no_reads_is_passed_over(rig, gate):
         gate.close(rig.workers[0])
         trainers.advance_until(lambda: all(trainers.failovers()), "each trainer to meet the stuck worker")
         trainers.advance()
+
+
+@pytest.mark.parametrize("number", [0, 1])  # either may be the one whose answer is awaited first
+def test_a_stuck_worker_gets_no_other_blamed_whose_answer_waited_behind_its_own(rig, gate, monkeypatch, number):
+    def rest(peer, seconds, rest=Peer.rest):
+        blamed.append(peer.address)
+        rest(peer, seconds)
+
+    blamed, stuck = [], rig.workers[number]
+    with rig.connect() as feed:
+        data, options = feed.dataset("tokens"), {"transform": gate.transform, "transport": "grpc"}
+        expected = digest(data.get(positions := np.arange(0, 4000, 160), **options))
+        monkeypatch.setattr(reader, "_FIRST_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(Peer, "rest", rest)
+        gate.close(stuck)
+        assert digest(data.get(positions, **options)) == expected
+    assert blamed == [stuck.address]
 
 
 def test_a_busy_worker_is_not_taken_for_dead(rig, gate):

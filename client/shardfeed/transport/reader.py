@@ -81,6 +81,7 @@ class _Call:
     steps: Sequence[int] = ()
     buffer: Array | None = None
     started: float = 0.0
+    held_up: float = 0.0  # seconds for which its answer went unread, behind calls that failed
     replies: Iterator[tuple[ReadReply, Array]] = field(init=False)
 
 
@@ -182,11 +183,14 @@ class Reader:
                 call.started = time.monotonic()
                 method = self._connection.stub(address, read_method)
                 call.replies = method(request, timeout, self._connection.metadata(address))
+            held_up = 0.0
             for call in now:
+                call.held_up = held_up
                 try:
                     parts.append(self._accept(call))
                 except grpc.RpcError as error:
                     failures.append((call.rows, self._fail(call, error, retries)))
+                    held_up = time.monotonic() - call.started
             calls = [call for call in calls if not call.started]
         return failures
 
@@ -217,7 +221,7 @@ class Reader:
                 data = data if streamed else self._pool.lease(reply.size)[: reply.size]
                 data[streamed : streamed + len(piece)] = piece
             streamed += len(piece)
-        seconds = time.monotonic() - call.started
+        seconds = max(0.0, time.monotonic() - call.started - call.held_up)
         if slot := slot_of(call.buffer):
             slot.answered()
             call.peer.shares_memory = reply.slot_open
@@ -245,8 +249,11 @@ class Reader:
             # It is final only if no worker has ever taken this token, and the others have had their turn.
             final = not self._answered and retries >= _STRANGE_RETRIES
             failure = (type(failure) if final else UnavailableError)(f"{call.peer.address}: {error.details()}")
-        if isinstance(failure, UnavailableError):
-            call.peer.rest(time.monotonic() - call.started)
+        seconds = time.monotonic() - call.started
+        # A deadline also ends a call whose answer has come but is unread, which is no fault of that worker's.
+        unheard = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED and call.held_up > seconds / 2
+        if isinstance(failure, UnavailableError) and not unheard:
+            call.peer.rest(seconds)
             with self._costs.lock:
                 self._costs.failovers += not isinstance(failure, BusyError)
         return failure
