@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import grpc
@@ -57,9 +58,18 @@ class Part:
     data: Array
 
 
+@dataclass(frozen=True, eq=False)
+class InFlight:
+    """A request whose answer is being waited for."""
+
+    started: float  # by `time.monotonic`
+    decodes: bool
+    streams: bool  # its rows are to come in gRPC messages, not through shared memory
+
+
 @dataclass
 class Costs:
-    """Totals over all requests. Times are summed over requests that ran at once."""
+    """Totals over the requests that have ended. Times are summed over requests that ran at once."""
 
     shared_bytes: int = 0
     streamed_bytes: int = 0
@@ -69,6 +79,20 @@ class Costs:
     transfer_seconds: float = 0.0
     failovers: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
+    _flying: set[InFlight] = field(default_factory=set)
+
+    def in_flight(self) -> list[InFlight]:
+        """The requests that the totals do not count yet. It takes no lock."""
+        return list(self._flying.copy())
+
+    @contextmanager
+    def flying(self, request: InFlight) -> Iterator[None]:
+        """Lists a request as in flight."""
+        self._flying.add(request)
+        try:
+            yield
+        finally:
+            self._flying.discard(request)
 
 
 @dataclass
@@ -186,8 +210,10 @@ class Reader:
             held_up = 0.0
             for call in now:
                 call.held_up = held_up
+                streams = call.buffer is None or not call.peer.near
                 try:
-                    parts.append(self._accept(call))
+                    with self._costs.flying(InFlight(call.started, self._decodes, streams)):
+                        parts.append(self._accept(call))
                 except grpc.RpcError as error:
                     failures.append((call.rows, self._fail(call, error, retries)))
                     held_up = time.monotonic() - call.started
