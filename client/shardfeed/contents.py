@@ -13,9 +13,11 @@ import numpy as np
 
 from shardfeed.cluster import Cluster
 from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.device.casts import dtype_name
 from shardfeed.device.delivery import Delivery, open_delivery
 from shardfeed.fetch import Fetcher, decodes
-from shardfeed.padding import LABELS, Pad, fits, is_annotation
+from shardfeed.padding import Pad, fits, is_annotation
+from shardfeed.roles import MASKS, Role, role_of
 from shardfeed.transforms import compile_transforms
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
@@ -76,6 +78,8 @@ class Contents:
         self._pad_values: dict[str, float] = {}
         sized = [name for name in arrays if self._fields[name].shape or name in images]
         self._cast = self._each("dtype", options.dtype, sized or arrays, arrays)
+        if not isinstance(options.dtype, Mapping):
+            self._cast = {name: dtype for name, dtype in self._cast.items() if not self._would_round(name, dtype)}
         self._set_padding(columns, sized)
         mask_errors = _choose("on_error", options.on_error, ("raise", "mask")) == "mask"
         self.spec = BatchSpec(columns=columns.values(), transforms=transforms, mask_errors=mask_errors)
@@ -97,6 +101,11 @@ class Contents:
         field = self._fields[column.name]
         return field.kind == Field.ARRAY or decodes(column, field)
 
+    def _would_round(self, name: str, dtype: Any) -> bool:
+        """Whether this is a cast of labels or positions to 16-bit floats, in which 2049 becomes 2048."""
+        counts = is_annotation(name) and role_of(name) not in MASKS and "int" in self._fields[name].dtype
+        return counts and dtype_name(name, dtype).endswith("float16")
+
     def _each(self, option: str, given: Any, usual: Collection[str], allowed: Collection[str]) -> dict[str, Any]:
         """An option's value by field. One value goes to the `usual` fields."""
         if not isinstance(given, Mapping):
@@ -115,11 +124,28 @@ class Contents:
         for name, side in self._each("pad_side", options.pad_side, sized, sized).items():
             columns[name].padding.left = _choose("pad_side", side, ("right", "left")) == "left"
         padded = dict.fromkeys([*varying, *(name for name in sized if columns[name].padding.to)])
-        plain = [name for name in padded if not is_annotation(name)]
+        plain = [name for name in padded if not is_annotation(name) and columns[name].form != worker_pb2.INDEX]
+        if isinstance(options.pad_value, numbers.Real):
+            for name in (name for name in padded if name not in plain):
+                self._check_not_meant(columns[name], float(options.pad_value), alone=not plain)
         for name, value in self._each("pad_value", options.pad_value, plain, sized).items():
             self._set_pad_value(columns[name], value)
         for name in sized:
             self._pad_values.setdefault(name, Pad.of(columns[name], self._fields[name]).value)
+
+    def _check_not_meant(self, column: Column, value: float, alone: bool) -> None:
+        """One pad_value passes over this column. ValueError if it may well have been meant for it."""
+        name, field, role = column.name, self._fields[column.name], role_of(column.name)
+        usual = Pad.of(column, field).value
+        if value == usual or role is Role.LABELS or name.endswith("_mask"):
+            return
+        pixels = field.kind == Field.IMAGE or len(field.shape) > 1
+        ignore_index = value == 255 or value < 0
+        if (pixels and ignore_index) or (alone and (pixels or role not in MASKS)):
+            raise ValueError(
+                f"pad_value is {value:g}, but one value does not reach labels and masks, and {name!r} would be padded "
+                f"with {usual}; give each field its own value, as in pad_value={{{name!r}: {value:g}}}"
+            )
 
     def _set_pad_value(self, column: Column, value: Any) -> None:
         name = column.name
@@ -130,7 +156,8 @@ class Contents:
         if name in self._normalize:
             return  # the value is that of normalized pixels, so it is set on arrival
         stored = np.dtype(self._fields[name].dtype or np.uint8)
-        if not (fits(self._pad_values[name], stored) or name in self._cast or name == LABELS):
+        widens = Pad.of(column, self._fields[name]).value < 0  # as labels do
+        if not (fits(self._pad_values[name], stored) or name in self._cast or widens):
             raise ValueError(
                 f"pad_value is {value}, which {name!r}, a {stored}, cannot hold; give each field its own value, "
                 f"or widen it with dtype={{{name!r}: ...}}"

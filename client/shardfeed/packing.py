@@ -9,10 +9,11 @@ import numpy as np
 
 from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import DataError
-from shardfeed.order.fields import has_labels, is_sequence, packed_field, token_fields
+from shardfeed.order.fields import is_sequence, packed_field, token_fields
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Pieces, Steps
-from shardfeed.padding import IGNORED_LABEL, LABELS
+from shardfeed.padding import LABELS, fits, ignored_label
+from shardfeed.roles import Role, role_of
 from shardfeed.v1 import dataset_pb2
 
 _ADDED = ("segment_ids", "position_ids")
@@ -37,9 +38,14 @@ def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[s
         for name, field in fields.items()
         if is_sequence(field) and field.shape == fields[tokens].shape and name not in _ADDED
     ]
-    if requested is None and has_labels(fields) and LABELS not in usable:
+    labels = [
+        name
+        for name, field in fields.items()
+        if is_sequence(field) and role_of(name) is Role.LABELS and (name.lower() == LABELS or field.shape[0] < 0)
+    ]
+    if requested is None and (lost := [name for name in labels if name not in usable]):
         raise ValueError(
-            f"{LABELS!r} is not as long as {tokens!r} in each sample, so the two cannot be packed together; "
+            f"{lost[0]!r} is not as long as {tokens!r} in each sample, so the two cannot be packed together; "
             f"use bucket_by, or pass fields={usable} to do without labels"
         )
     names = usable if requested is None else list(requested)
@@ -53,7 +59,7 @@ def packed_fields(fields: Mapping[str, dataset_pb2.Field], requested: Iterable[s
 def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Mapping[str, int | float]) -> Packed:
     """Packs the rows of `steps`, step after step. `values` has each field's pieces end to end, without separators.
 
-    A filler row gives no labels. It keeps its tokens and segments, so that attention over it stays defined.
+    A filler row counts in no loss. It keeps its tokens and segments, so that attention over it stays defined.
     """
     pieces, width = steps.pieces, order.pack
     assert pieces is not None and width
@@ -95,25 +101,31 @@ def pack(steps: Steps, values: Mapping[str, Array], order: Order, pad_values: Ma
         else:
             out = np.full(len(stored), pad, flat.dtype)
             out[stored] = flat
-        if order.pack_separator is not None:
-            out[tails[pieces.separator]] = _separators(name, tokens, out, tails, pieces, order.pack_separator, pad)
+        role = role_of(name)
+        if role is Role.LABELS and not fits(ignored_label(pad), out.dtype):
+            role = Role.MASK  # of booleans
+        if (separator := order.pack_separator) is not None:
+            under = separator if name == tokens else _beside_separators(role, out, tails, pieces, separator, pad)
+            out[tails[pieces.separator]] = under
         fields[name] = out.reshape(shape)
-        if name == LABELS:
-            out[heads] = fields[name][~valid] = IGNORED_LABEL
+        if role in (Role.LABELS, Role.LOSS_MASK):
+            out[heads] = fields[name][~valid] = ignored_label(pad) if role is Role.LABELS else 0
+        elif role is Role.TAGS:
+            fields[name][~valid] = pad
     fields |= dict(zip(_ADDED, (segments.reshape(shape), positions), strict=True))
     return Packed(fields, lengths, valid, np.append(row[steps.bounds[:-1]], shape[0]))
 
 
-def _separators(
-    name: str, tokens: str, out: Array, tails: Ints, pieces: Pieces, separator: int, pad: float
-) -> Array | int:
-    """What a field holds under each separator. Other fields than the tokens follow the value before it."""
-    if name == tokens:
-        return separator
-    if name == "attention_mask":
+def _beside_separators(
+    role: Role, out: Array, tails: Ints, pieces: Pieces, separator: int, pad: float
+) -> Array | float:
+    """What a field other than the tokens holds at each separator. Most follow the value before it."""
+    if role in (Role.ATTENTION_MASK, Role.SPECIAL_MASK):
         return 1
+    if role is Role.TAGS:
+        return pad
     before = np.where(pieces.length > 0, out[tails - 1], pad)[pieces.separator]
-    return np.where(before == IGNORED_LABEL, IGNORED_LABEL, separator) if name == LABELS else before
+    return np.where(before < 0, before, separator) if role is Role.LABELS else before
 
 
 def _interleave(even: Array, odd: Array | int) -> Array:

@@ -9,16 +9,22 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
+from shardfeed.roles import Role, role_of
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.v1.worker_pb2 import Column
+from shardfeed.v1.worker_pb2 import INDEX, Column
 
 LABELS = "labels"
 IGNORED_LABEL = -100
 
 
 def is_annotation(name: str) -> bool:
-    """Whether a field holds labels or a mask for another's tokens."""
-    return name == LABELS or name.endswith("_mask")
+    """Whether a field holds labels, a mask or the like for another's tokens."""
+    return role_of(name) not in (Role.DATA, Role.BOXES)
+
+
+def ignored_label(pad_value: float) -> float:
+    """The label that a loss passes over. Labels that are padded with another negative number go to another loss."""
+    return pad_value if pad_value < 0 else IGNORED_LABEL
 
 
 def fits(value: float, dtype: np.dtype[Any]) -> bool:
@@ -40,15 +46,23 @@ class Pad:
     left: bool
     sequence: bool
     """Its samples differ in their first dimension and in no other."""
+    filler: float | None = None
+    """What filler rows hold so that a loss passes over them, or None if they repeat their sample."""
 
     @classmethod
     def of(cls, column: Column, field: Field) -> Pad:
         padding = column.padding
         given = padding.WhichOneof("value")
-        value = getattr(padding, given) if given else IGNORED_LABEL if column.name == LABELS else 0
+        role, ignorable = role_of(column.name), _is_ignorable(column, field)
+        usual = IGNORED_LABEL if ignorable else int(role in (Role.SPECIAL_MASK, Role.PADDING_MASK))
+        value = getattr(padding, given) if given else usual
         varying = [axis for axis, size in enumerate(field.shape) if size < 0]
         sequence = varying == [0] and not field.channels_last
-        return cls(column.name, value, tuple(padding.to), padding.multiple or 1, padding.left, sequence)
+        filler: float | None = 0 if role is Role.LOSS_MASK else None
+        # Floats of a fixed size go to a loss that has no ignored value, and would be trained towards -100.
+        if ignorable and (varying or "float" not in field.dtype):
+            filler = value if role is Role.TAGS else ignored_label(value)
+        return cls(column.name, value, tuple(padding.to), padding.multiple or 1, padding.left, sequence, filler)
 
     @property
     def fixes_size(self) -> bool:
@@ -64,8 +78,8 @@ class Pad:
         return (1, 2) if ndim == 3 else tuple(range(ndim))
 
     def dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
-        """The stored dtype, or a wider one if that cannot hold the pad value or, for labels, the ignored one."""
-        if fits(self.value, stored) and (self.name != LABELS or fits(IGNORED_LABEL, stored)):
+        """The stored dtype, or a wider one if that cannot hold the pad value or the filler."""
+        if fits(self.value, stored) and fits(self.filler or 0, stored):
             return stored
         return np.dtype(np.int64 if stored.kind in "biu" and fits(self.value, np.dtype(np.int64)) else np.float64)
 
@@ -88,3 +102,14 @@ class Pad:
             sizes[:] = self.to
         longest[:, axes] = -(-sizes // self.multiple) * self.multiple
         return longest
+
+
+def _is_ignorable(column: Column, field: Field) -> bool:
+    """Whether the column holds targets among which -100 means that there is none."""
+    role = role_of(column.name)
+    if field.kind == Field.IMAGE:
+        return role in (Role.LABELS, Role.TAGS) and column.form == INDEX
+    classes = "int" in field.dtype
+    if role is Role.TAGS:
+        return classes and -1 in field.shape and (len(field.shape) == 1 or column.form == INDEX)
+    return role is Role.LABELS and (classes or column.name.lower() == LABELS)
