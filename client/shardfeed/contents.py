@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 import operator
@@ -16,11 +17,14 @@ from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.casts import dtype_name
 from shardfeed.device.delivery import Delivery, open_delivery
 from shardfeed.fetch import Fetcher, decodes
+from shardfeed.normalize import ONE_DEPTH
+from shardfeed.output_schema import batch_schema
 from shardfeed.padding import Pad, fits, is_annotation
 from shardfeed.roles import MASKS, Role, role_of
 from shardfeed.transforms import compile_transforms
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import BatchSpec, Column
 from shardfeed.views.base import View
 
@@ -74,6 +78,9 @@ class Contents:
         for name in (*(name for transform in transforms for name in transform.fields), *self._normalize):
             if columns[name].form == worker_pb2.ENCODED:
                 raise ValueError(f"transform names {name!r}, which decode=False leaves as bytes; leave out one of them")
+        self._schemas = batch_schema(self._fields, index, transforms)
+        for name in self._normalize:
+            self._check_one_range(name, index, transforms)
         arrays = [name for name in names if self._is_array(columns[name])]
         self._pad_values: dict[str, float] = {}
         sized = [name for name in arrays if self._fields[name].shape or name in images]
@@ -101,9 +108,28 @@ class Contents:
         field = self._fields[column.name]
         return field.kind == Field.ARRAY or decodes(column, field)
 
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        """What the workers deliver. Where only a sample can show that, it is the likeliest."""
+        return np.dtype(self._schemas[name].dtype or self._fields[name].dtype or np.uint8)
+
+    def _check_one_range(self, name: str, index: list[str], transforms: list[Transform]) -> None:
+        """Normalize has one scale, so it cannot serve a mix of 0..255 and 0..1."""
+        stored = set()
+        for branch in self._view.branches:
+            number, field = branch.fields[name]
+            stored |= {each.dtype for each in branch.datasets[number].fields if each.name == field}
+        found, fields = set(), {**self._fields, name: copy.deepcopy(self._fields[name])}
+        for dtype in stored:
+            fields[name].dtype = dtype
+            found.add(batch_schema(fields, index, transforms)[name].dtype or "")
+        if len({"float" if "float" in dtype else dtype for dtype in found}) > 1:
+            raise ValueError(
+                f"Normalize has one scale, but the mix stores {name!r} as {' and '.join(sorted(found))}; {ONE_DEPTH}"
+            )
+
     def _would_round(self, name: str, dtype: Any) -> bool:
         """Whether this is a cast of labels or positions to 16-bit floats, in which 2049 becomes 2048."""
-        counts = is_annotation(name) and role_of(name) not in MASKS and "int" in self._fields[name].dtype
+        counts = is_annotation(name) and role_of(name) not in MASKS and "int" in self._dtype(name).name
         return counts and dtype_name(name, dtype).endswith("float16")
 
     def _each(self, option: str, given: Any, usual: Collection[str], allowed: Collection[str]) -> dict[str, Any]:
@@ -155,7 +181,7 @@ class Contents:
         self._pad_values[name] = int(value) if isinstance(value, int | np.integer) else number
         if name in self._normalize:
             return  # the value is that of normalized pixels, so it is set on arrival
-        stored = np.dtype(self._fields[name].dtype or np.uint8)
+        stored = self._dtype(name)
         widens = Pad.of(column, self._fields[name]).value < 0  # as labels do
         if not (fits(self._pad_values[name], stored) or name in self._cast or widens):
             raise ValueError(

@@ -12,6 +12,11 @@ from shardfeed.arrays import Array, Ints
 
 # Values done at a time, so that the add finds them in the cache where the multiply left them.
 _CHUNK = 1 << 16
+# Noise or sharpening takes floats of 0..1 a little past 1, and never this far.
+_FAR_PAST_ONE = 16
+# The range of floats is judged by about this many lines and columns of each image.
+_LOOKED_AT = 16
+ONE_DEPTH = 'put ToDtype("uint8", scale=True) before Normalize, which brings each sample to 0..255'
 
 
 class Normalize:
@@ -55,13 +60,30 @@ def coefficients(op: Normalize, dtype: DTypeLike, channels: int) -> tuple[Array,
         if dtype != np.uint8 and dtype.kind in "iu":
             raise ValueError(
                 f"Normalize: the images are {dtype}, whose range is not known; "
-                f"pass scale=, such as scale=1/{np.iinfo(dtype.name).max}"
+                f"pass scale=, such as scale=1/{np.iinfo(dtype.name).max}. If other images have 8 bits, {ONE_DEPTH}"
             )
         scale = 1 / 255 if dtype == np.uint8 else 1
     elif scale > 1 and dtype.kind in "iu":
         raise ValueError(f"Normalize: scale is {scale}, but it multiplies the {dtype} values; pass 1/{scale} or 1")
+    elif dtype == np.uint8 and scale * 255 < 0.1:
+        raise ValueError(
+            f"Normalize: scale is 1/{1 / scale:g}, but these images are uint8, so white would be nearly black; leave "
+            f'out scale and {ONE_DEPTH}. If the stored values are meant, put ToDtype("uint16") there'
+        )
     mean, std = (np.broadcast_to(values, channels) for values in (op.mean, op.std))
     return (scale / std).astype(np.float32), (-mean / std).astype(np.float32)
+
+
+def check_range(op: Normalize, field: str, images: Array) -> None:
+    """Raises ValueError for floats that are far from 0..1, if `op` takes them to be in it."""
+    if images.dtype.kind != "f" or op.scale is not None or max(op.std) > 1:
+        return
+    down, across = (max(1, side // _LOOKED_AT) for side in with_channels(images).shape[2:])
+    if len(far := (some := images[..., ::down, ::across])[some > _FAR_PAST_ONE]):
+        raise ValueError(
+            f"Normalize: {field!r} holds floats as large as {far.max():g}, but mean and std are for values in 0..1; "
+            "pass scale=1/255 if they are in 0..255, or scale=1 to take them as they are"
+        )
 
 
 def with_channels(images: Array) -> Array:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation
 
 MAX_SIDE = 16_384
 # Of an image as stored or as any operation leaves it: 240 MB of RGB.
 MAX_PIXELS = 80_000_000
 MAX_OPERATIONS = 64
+_IMAGE_DTYPES = ("uint8", "uint16", "float32")
 
 
 def kind_of(operation: Operation) -> str:
@@ -27,7 +27,7 @@ def kind_of(operation: Operation) -> str:
 
 
 def needs_images(operation: Operation) -> bool:
-    return kind_of(operation) not in ("truncate", "plugin")
+    return kind_of(operation) not in ("truncate", "plugin", "layout", "to_dtype")
 
 
 def check_operation(operation: Operation) -> None:
@@ -69,44 +69,13 @@ def check_operation(operation: Operation) -> None:
             require(op.channels in (1, 3), "num_output_channels", op.channels, "1 or 3")
         case "truncate":
             require(1 <= op.length < 2**63, "length", op.length, "at least 1")
+        case "layout":
+            known = bool(op.kinds) and set(op.kinds) <= set(Operation.Layout.Kind.values())
+            require(known, "kinds", list(op.kinds), "a member of Kind for each field")
+        case "to_dtype":
+            require(op.dtype in _IMAGE_DTYPES, "dtype", repr(op.dtype), f"one of {', '.join(_IMAGE_DTYPES)}")
         case "plugin":
             require(bool(op.name), "name", "empty", "the name of a function on the workers")
-
-
-def check_group(fields: Sequence[tuple[str, Field]], operations: Sequence[Operation]) -> None:
-    """Raises ValueError unless these operations can run on these named fields."""
-    if len(operations) > MAX_OPERATIONS:
-        raise ValueError(f"a transform has {len(operations)} operations, expected at most {MAX_OPERATIONS}")
-    reshaped = False
-    for operation in operations:
-        check_operation(operation)
-        kind = kind_of(operation)
-        title = getattr(operation, kind).DESCRIPTOR.name
-        if len(operation.random_crop.fills) not in (0, len(fields)):
-            raise ValueError(f"RandomCrop has {len(operation.random_crop.fills)} fills, expected one for each field")
-        for name, field in fields:
-            if field.kind not in (Field.ARRAY, Field.IMAGE):
-                found = Field.Kind.Name(field.kind).lower()
-                raise ValueError(f"{title}: field {name!r} holds {found}, expected images or arrays")
-            if kind == "truncate" and not (field.shape or reshaped):
-                raise ValueError(f"Truncate: field {name!r} is not a sequence; crop an image with CenterCrop")
-            if needs_images(operation):
-                check_image(title, name, field)
-        reshaped |= kind == "plugin"
-
-
-def check_image(title: str, name: str, field: Field) -> None:
-    """Raises ValueError unless the field holds images whose channel axis is beyond doubt."""
-    shape = list(field.shape)
-    if field.kind == Field.IMAGE:
-        return
-    if field.kind != Field.ARRAY or len(shape) not in (2, 3):
-        raise ValueError(f"{title}: field {name!r} is not an image; expected an image file, H x W or C x H x W")
-    if len(shape) == 3 and not field.channels_last and not 0 < shape[0] <= 4 and shape[2] in (1, 3):
-        raise ValueError(
-            f"{title}: field {name!r} has shape {shape}, which looks like H x W x C but is registered as C x H x W; "
-            "register it with its channels last, or store it with them first"
-        )
 
 
 def to_argument(value: Any) -> Operation.Argument:

@@ -11,20 +11,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shardfeed.device.casts import dtype_name
 from shardfeed.normalize import Normalize, coefficients
-from shardfeed.operations import check_group, check_image, check_operation, to_argument
+from shardfeed.operations import check_operation, to_argument
+from shardfeed.output_schema import Schema, batch_schema, check_image, check_no_hidden_mask, converts, output_schema
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation, Transform
 
 __all__ = [
     "CenterCrop",
     "Grayscale",
+    "Layout",
     "Normalize",
     "Plugin",
     "RandomCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "Resize",
+    "ToDtype",
     "Truncate",
 ]
 
@@ -157,6 +161,33 @@ class Truncate(WorkerOperation):
         super().__init__(truncate=Operation.Truncate(length=self.length))
 
 
+class Layout(WorkerOperation):
+    """Says what fields hold at this point: "HWC", "CHW" or "HW" for images, and "XYXY", "XYWH" or "CXCYWH" for boxes.
+
+    It takes one for all the fields of its entry, or a dict for some: `{"boxes": "XYWH"}`.
+    """
+
+    def __init__(self, layout: str | Mapping[str, str]) -> None:
+        self._names = list(layout) if isinstance(layout, Mapping) else None
+        given = layout.values() if isinstance(layout, Mapping) else [layout]
+        kinds = [_member("layout", Operation.Layout.Kind, str(getattr(one, "value", one)).lower()) for one in given]
+        super().__init__(layout=Operation.Layout(kinds=kinds))
+
+    def to_proto(self, fields: Sequence[str]) -> Operation:
+        kinds = list(self._message.layout.kinds)
+        named = dict.fromkeys(fields, kinds[0]) if self._names is None else dict(zip(self._names, kinds, strict=True))
+        if unknown := named.keys() - set(fields):
+            raise ValueError(f"Layout names {sorted(unknown)}, expected some of {list(fields)}")
+        return Operation(layout=Operation.Layout(kinds=[named.get(name, "UNCHANGED") for name in fields]))
+
+
+class ToDtype(WorkerOperation):
+    """Gives every sample this dtype. With `scale`, white stays white: 255 in uint8, 65535 in uint16, 1 in floats."""
+
+    def __init__(self, dtype: Any, scale: bool = False) -> None:
+        super().__init__(to_dtype=Operation.ToDtype(dtype=dtype_name("ToDtype", dtype), scale=scale))
+
+
 class Plugin(WorkerOperation):
     """Calls `name(*values, rng=generator, **arguments)`, a function that is installed on the workers."""
 
@@ -174,8 +205,8 @@ def compile_transforms(
 ) -> tuple[list[Transform], dict[str, Normalize]]:
     """Parts a loader's `transform=` into what workers do and what is done on arrival.
 
-    Its keys are fields or tuples of fields. `index` names the fields decoded as "index", which a group's Normalize
-    passes over. A field of a group may also have an entry of its own that holds only a Normalize.
+    Its keys are fields or tuples of fields. `index` names the fields decoded as "index". A group's Normalize passes
+    over its masks and boxes. A field of a group may also have an entry of its own that holds only a Normalize.
     """
     if not isinstance(transform, Mapping):
         raise TypeError(f"transform is {transform!r}, expected a dict such as {{'image': [Resize(256)]}}")
@@ -186,27 +217,32 @@ def compile_transforms(
         if not names or any(name not in fields for name in names):
             raise ValueError(f"transform names {key!r}, expected some of the fields {list(fields)}")
         remote, last = _split(key, given)
-        if remote:
-            operations = [op.to_proto(names) for op in remote]
-            check_group([(name, fields[name]) for name in names], operations)
+        operations = [op.to_proto(names) for op in remote]
+        group = output_schema({name: fields[name] for name in names}, index, operations)[-1]
+        if operations:
             messages.append(Transform(fields=names, operations=operations))
-        for name in names:
-            if last is None or (name in index and len(names) > 1):
-                continue
-            if name in normalize:
-                raise ValueError(f"transform normalizes {name!r} twice, expected once")
-            check_image("Normalize", name, fields[name])
-            normalize[name] = last
+        if last is not None:
+            check_no_hidden_mask("Normalize", group)
+            for name in (schema.name for schema in group if converts(schema, group)):
+                if name in normalize:
+                    raise ValueError(f"transform normalizes {name!r} twice, expected once")
+                normalize[name] = last
 
     grouped = [name for message in messages for name in message.fields]
     if repeated := sorted({name for name in grouped if grouped.count(name) > 1}):
         raise ValueError(f"transform names {repeated} more than once; only a Normalize can stand in a second entry")
-    for name in normalize.keys() - set(grouped):
-        field = fields[name]
-        if field.kind == Field.ARRAY and -1 not in field.shape:
-            channels = 1 if len(field.shape) == 2 else field.shape[2 if field.channels_last else 0]
-            coefficients(normalize[name], np.dtype(field.dtype), channels)
+    schemas = batch_schema(fields, index, messages)
+    for name, op in normalize.items():
+        _check_normalize(op, schemas[name])
     return messages, normalize
+
+
+def _check_normalize(op: Normalize, schema: Schema) -> None:
+    # One mean and one std do the same to every value, whatever the axes mean.
+    if not (schema.doubt and len(op.mean) == len(op.std) == 1 and -1 not in (schema.shape or ())):
+        check_image("Normalize", schema)
+    channels = schema.channels if schema.channels > 0 else max(len(op.mean), len(op.std))
+    coefficients(op, schema.dtype or np.float32, channels)
 
 
 def _split(key: object, given: Any) -> tuple[list[WorkerOperation], Normalize | None]:

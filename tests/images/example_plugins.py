@@ -55,3 +55,11 @@ def reject_dark(image, rng):
 
 def forget_to_return(image, rng):
     pass
+
+
+def rearrange(image, rng, axes, keep=None):
+    return image[:keep, :keep].transpose(axes)
+
+
+def to_float(image, rng, white):
+    return (image * (white / 255)).astype(np.float32)

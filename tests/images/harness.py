@@ -33,7 +33,7 @@ def encode(image, format="PNG", **options):
 def process(operations, *, index=(), seeds=None, processor=None, schema=None, dataset="data", reads=None, **columns):
     """Each keyword is a field of one group, with its samples: image files as bytes, or arrays."""
     fields = {name: _field(name, values[0], schema or {}) for name, values in columns.items()}
-    messages, _ = compile_transforms({tuple(columns): operations}, fields)
+    messages, _ = compile_transforms({tuple(columns): operations}, fields, index)
     forms = {name: worker_pb2.INDEX if name in index else worker_pb2.VALUES for name in fields}
     inputs = [Input(dataset, name, field, forms[name]) for name, field in fields.items()]
     stored = list(columns.values())

@@ -55,8 +55,44 @@ def test_a_truncated_image_is_named_or_masked(feed, tmp_path):
         assert [batch.valid.tolist() for batch in loader] == [[True, False]]
 
 
-def test_local_needs_only_the_name_of_a_plugins_module(tmp_path):
+def test_local_takes_a_plugins_module_whose_tensors_and_floats_are_normalized_rightly(tmp_path):
     with shardfeed.local(plugins=[example_plugins.__name__]) as feed:
         data = feed.register(folder(tmp_path, [encode(PHOTOS[0])]))
         batch = data.get([0], transform={"image": [T.Plugin("invert_in_place")]})
+
+        def normalized(plugin, **scale):
+            return data.get([0, 0], transform={"image": [plugin, T.Normalize([0.5] * 3, 0.25, **scale)]})["image"]
+
+        expected = np.stack([(PHOTOS[0].transpose(2, 0, 1) / 255 - 0.5) / 0.25] * 2)
+        assert_allclose(normalized(T.Plugin("rearrange", axes=(2, 0, 1))), expected, atol=1e-5)
+        assert_allclose(normalized(T.Plugin("to_float", white=1)), expected, atol=1e-5)
+        assert_allclose(normalized(T.Plugin("to_float", white=255), scale=1 / 255), expected, atol=1e-5)
+        with pytest.raises(ValueError, match="pass scale=1/255"):
+            normalized(T.Plugin("to_float", white=255))
     assert_array_equal(batch["image"][0].transpose(1, 2, 0), ~PHOTOS[0])
+
+
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_bands_a_mask_and_boxes_are_flipped_together_and_only_the_bands_are_normalized(feed, tmp_path, transport):
+    random = np.random.default_rng(0)
+    bands, mask = random.random((2, 16, 20, 13), np.float32), random.integers(0, 9, (2, 16, 20))
+    np.savez(tmp_path / "tiles.npz", bands=bands, mask=mask, boxes=np.array([[[1, 2, 5, 6]], [[0, 0, 20, 3]]]))
+    layout, mean = T.Layout({"bands": "HWC", "boxes": "XYXY"}), np.linspace(0, 1, 13)
+    transform = {("bands", "mask", "boxes"): [layout, T.RandomHorizontalFlip(1), T.Normalize(mean, 1)]}
+    batch = feed.register(tmp_path / "tiles.npz").get([0, 1], transform=transform, transport=transport)
+    assert_allclose(batch["bands"], (bands[:, :, ::-1] - mean).transpose(0, 3, 1, 2), atol=1e-6)
+    assert_array_equal(batch["mask"], mask[:, :, ::-1], strict=True)
+    assert batch["boxes"].tolist() == [[[15, 2, 19, 6]], [[0, 0, 20, 3]]]
+
+
+def test_a_mix_of_ranges_is_normalized_only_once_it_has_one(feed, tmp_path):
+    sources = []
+    for dtype, white in (("uint8", 255), ("uint16", 65535), ("float32", 1)):
+        np.save(tmp_path / f"{dtype}.npy", np.full((1, 3, 10, 10), white * 0.2, dtype))
+        sources.append(feed.register(tmp_path / f"{dtype}.npy"))
+    mix, normalize = shardfeed.mix(sources, [1, 1, 1]), T.Normalize(0.5, 0.5)
+    with pytest.raises(ValueError, match=r"stores 'value' as float32 and uint16 and uint8; put ToDtype"):
+        mix.loader(3, transform={"value": normalize})
+    for dtype in ("uint8", "float32"):
+        batch = mix.get([0, 1, 2], transform={"value": [T.ToDtype(dtype, scale=True), normalize]})
+        assert_allclose(batch["value"], -0.6, atol=1e-6)

@@ -38,7 +38,9 @@ class Recipe:
         return self._pad_values.get(field, 0), bool(padded and padded.left)
 
     def narrow(self, batch: Batch) -> None:
-        """Makes the casts that must look at the values. They are the host's on either device."""
+        """Makes the checks and casts that must look at the values. They are the host's on either device."""
+        for field, op in self.normalize.items():
+            normalize.check_range(op, field, batch[field])
         for field, dtype in self.cast.items():
             if not isinstance(value := batch.get(field), np.ndarray):
                 raise ValueError(f"dtype names {field!r}, expected one of this batch's arrays: {list(batch.shapes)}")

@@ -15,7 +15,7 @@ class Transform(_message.Message):
     def __init__(self, fields: _Optional[_Iterable[str]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("resize", "center_crop", "random_crop", "random_resized_crop", "random_horizontal_flip", "grayscale", "truncate", "plugin")
+    __slots__ = ("resize", "center_crop", "random_crop", "random_resized_crop", "random_horizontal_flip", "grayscale", "truncate", "plugin", "layout", "to_dtype")
     class Interpolation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         BILINEAR: _ClassVar[Operation.Interpolation]
@@ -111,6 +111,34 @@ class Operation(_message.Message):
         LENGTH_FIELD_NUMBER: _ClassVar[int]
         length: int
         def __init__(self, length: _Optional[int] = ...) -> None: ...
+    class Layout(_message.Message):
+        __slots__ = ("kinds",)
+        class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = ()
+            UNCHANGED: _ClassVar[Operation.Layout.Kind]
+            HWC: _ClassVar[Operation.Layout.Kind]
+            CHW: _ClassVar[Operation.Layout.Kind]
+            HW: _ClassVar[Operation.Layout.Kind]
+            XYXY: _ClassVar[Operation.Layout.Kind]
+            XYWH: _ClassVar[Operation.Layout.Kind]
+            CXCYWH: _ClassVar[Operation.Layout.Kind]
+        UNCHANGED: Operation.Layout.Kind
+        HWC: Operation.Layout.Kind
+        CHW: Operation.Layout.Kind
+        HW: Operation.Layout.Kind
+        XYXY: Operation.Layout.Kind
+        XYWH: Operation.Layout.Kind
+        CXCYWH: Operation.Layout.Kind
+        KINDS_FIELD_NUMBER: _ClassVar[int]
+        kinds: _containers.RepeatedScalarFieldContainer[Operation.Layout.Kind]
+        def __init__(self, kinds: _Optional[_Iterable[_Union[Operation.Layout.Kind, str]]] = ...) -> None: ...
+    class ToDtype(_message.Message):
+        __slots__ = ("dtype", "scale")
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SCALE_FIELD_NUMBER: _ClassVar[int]
+        dtype: str
+        scale: bool
+        def __init__(self, dtype: _Optional[str] = ..., scale: bool = ...) -> None: ...
     class Plugin(_message.Message):
         __slots__ = ("name", "arguments")
         class ArgumentsEntry(_message.Message):
@@ -165,6 +193,8 @@ class Operation(_message.Message):
     GRAYSCALE_FIELD_NUMBER: _ClassVar[int]
     TRUNCATE_FIELD_NUMBER: _ClassVar[int]
     PLUGIN_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    TO_DTYPE_FIELD_NUMBER: _ClassVar[int]
     resize: Operation.Resize
     center_crop: Operation.CenterCrop
     random_crop: Operation.RandomCrop
@@ -173,4 +203,6 @@ class Operation(_message.Message):
     grayscale: Operation.Grayscale
     truncate: Operation.Truncate
     plugin: Operation.Plugin
-    def __init__(self, resize: _Optional[_Union[Operation.Resize, _Mapping]] = ..., center_crop: _Optional[_Union[Operation.CenterCrop, _Mapping]] = ..., random_crop: _Optional[_Union[Operation.RandomCrop, _Mapping]] = ..., random_resized_crop: _Optional[_Union[Operation.RandomResizedCrop, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[Operation.RandomHorizontalFlip, _Mapping]] = ..., grayscale: _Optional[_Union[Operation.Grayscale, _Mapping]] = ..., truncate: _Optional[_Union[Operation.Truncate, _Mapping]] = ..., plugin: _Optional[_Union[Operation.Plugin, _Mapping]] = ...) -> None: ...
+    layout: Operation.Layout
+    to_dtype: Operation.ToDtype
+    def __init__(self, resize: _Optional[_Union[Operation.Resize, _Mapping]] = ..., center_crop: _Optional[_Union[Operation.CenterCrop, _Mapping]] = ..., random_crop: _Optional[_Union[Operation.RandomCrop, _Mapping]] = ..., random_resized_crop: _Optional[_Union[Operation.RandomResizedCrop, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[Operation.RandomHorizontalFlip, _Mapping]] = ..., grayscale: _Optional[_Union[Operation.Grayscale, _Mapping]] = ..., truncate: _Optional[_Union[Operation.Truncate, _Mapping]] = ..., plugin: _Optional[_Union[Operation.Plugin, _Mapping]] = ..., layout: _Optional[_Union[Operation.Layout, _Mapping]] = ..., to_dtype: _Optional[_Union[Operation.ToDtype, _Mapping]] = ...) -> None: ...

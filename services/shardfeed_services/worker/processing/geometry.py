@@ -1,6 +1,7 @@
 """The built-in operations, each on one sample's group of H x W x C images.
 
 Sizes and places are worked out for the group's first image, by torchvision's rules, and scaled to the others.
+A value of two dimensions holds the corners of boxes in the first image.
 `draws` are uniform in [0, 1).
 """
 
@@ -13,7 +14,7 @@ from typing import TypeAlias
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.v1.transform_pb2 import Operation
-from shardfeed_services.worker.processing import pixels
+from shardfeed_services.worker.processing import boxes, pixels
 
 Run: TypeAlias = Callable[[list[Array], list[float]], list[Array]]
 
@@ -125,7 +126,13 @@ def random_resized_crop(op: Operation.RandomResizedCrop, masks: Sequence[bool]) 
 
 def random_horizontal_flip(op: Operation.RandomHorizontalFlip, masks: Sequence[bool]) -> Run:
     probability = op.probability
-    return lambda images, draws: [image[:, ::-1] for image in images] if draws[0] < probability else images
+
+    def run(images: list[Array], draws: list[float]) -> list[Array]:
+        if draws[0] >= probability:
+            return images
+        return [each[:, ::-1] if each.ndim == 3 else boxes.mirrored(each, images[0].shape[1]) for each in images]
+
+    return run
 
 
 def _filters(interpolation: Operation.Interpolation, masks: Sequence[bool]) -> list[Operation.Interpolation]:
@@ -137,7 +144,8 @@ def _ratios(images: list[Array]) -> list[tuple[float, float]]:
     if len(images) == 1:
         return [(1, 1)]
     rows, columns, _ = images[0].shape
-    return [(_ratio(image.shape[0], rows), _ratio(image.shape[1], columns)) for image in images]
+    sizes = [image.shape[:2] if image.ndim == 3 else (rows, columns) for image in images]
+    return [(_ratio(height, rows), _ratio(width, columns)) for height, width in sizes]
 
 
 def _ratio(size: int, first: int) -> float:
@@ -177,6 +185,9 @@ def _cropped(
     rows, columns, _ = images[0].shape
     crops = [pixels.window(images[0], top, left, height, width, mode, fills[0])]
     for at in range(1, len(images)):
+        if images[at].ndim == 2:
+            crops.append(boxes.cropped(images[at], *box))
+            continue
         y, tall = _span(top, height, rows, images[at].shape[0], ratios[at][0])
         x, wide = _span(left, width, columns, images[at].shape[1], ratios[at][1])
         crops.append(pixels.window(images[at], y, x, tall, wide, mode, fills[at]))
@@ -201,5 +212,7 @@ def _resized(
 ) -> list[Array]:
     return [
         pixels.resize(image, max(1, round(height * tall)), max(1, round(width * wide)), interpolation)
+        if image.ndim == 3
+        else boxes.scaled(image, height / images[0].shape[0], width / images[0].shape[1])
         for image, (tall, wide), interpolation in zip(images, ratios, filters, strict=True)
     ]

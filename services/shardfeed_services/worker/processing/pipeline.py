@@ -12,8 +12,8 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import DataError, LimitError, ShardfeedError
-from shardfeed.operations import check_group
 from shardfeed.order.hashing import derive, mix
+from shardfeed.output_schema import Layout, output_schema
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation
@@ -23,7 +23,7 @@ from shardfeed_services.worker.processing.decode import decode_index, decode_rgb
 from shardfeed_services.worker.processing.pixels import contiguous
 from shardfeed_services.worker.processing.plugins import Plugins
 from shardfeed_services.worker.processing.pool import FairPool
-from shardfeed_services.worker.processing.stages import Layout, build_legs
+from shardfeed_services.worker.processing.stages import build_legs
 
 MAX_RESULT_BYTES = 2 << 30
 # Below this many values a row is mostly Python, and a second thread would only fight for the GIL.
@@ -62,20 +62,19 @@ class Pipeline:
     ) -> None:
         if not inputs:
             raise ValueError("a transform names no fields, expected at least one")
-        check_group([(one.name, one.field) for one in inputs], operations)
+        index = [one.name for one in inputs if one.form == worker_pb2.INDEX]
+        schemas = output_schema({one.name: one.field for one in inputs}, index, operations)
         for one in inputs:
             if one.form not in (worker_pb2.VALUES, worker_pb2.INDEX):
                 raise ValueError(f"field {one.name!r} is to be transformed but not decoded; leave out one of the two")
         self._names = [one.name for one in inputs]
         self._cache, self._pool = cache, pool
-        self._layouts = [_layout(one) for one in inputs]
+        self._channels_last = [schema.layout is Layout.HWC for schema in schemas[-1]]
         self._keys = [
             Key(one.dataset, one.field.name, one.form) if one.field.kind == Field.IMAGE else None for one in inputs
         ]
-        self._bgr = [one.field.bgr for one in inputs]
-        self._legs, self._draws = build_legs(
-            operations, self._layouts, [one.form == worker_pb2.INDEX for one in inputs], plugins
-        )
+        self._bgr_axes = [(2 if one.field.channels_last else 0) if one.field.bgr else None for one in inputs]
+        self._legs, self._draws = build_legs(operations, schemas, plugins)
         # Other groups draw differently. Operations that draw nothing can come and go without changing the draws.
         self._salt = derive("transform", inputs[0].name)
         self._parallel = any(
@@ -97,7 +96,7 @@ class Pipeline:
         """
         started = time.perf_counter()
         rows = [int(row) for row in rows]
-        result = Result([{} for _ in self._keys], [layout is Layout.INTERLEAVED for layout in self._layouts], {}, 0.0)
+        result = Result([{} for _ in self._keys], self._channels_last, {}, 0.0)
         samples = [np.asarray(each)[rows].tolist() for each in ids]
         cached = [self._cache.find(key, each) if key else [] for key, each in zip(self._keys, samples, strict=True)]
         draws = self._uniform(seeds, rows, len(ids[0]))
@@ -164,9 +163,8 @@ class Pipeline:
         return result
 
     def _stored(self, number: int, value: Array) -> Array:
-        if not self._bgr[number]:
+        if (axis := self._bgr_axes[number]) is None:
             return value
-        axis = 2 if self._layouts[number] is Layout.INTERLEAVED else 0
         return np.flip(value, axis) if value.ndim == 3 and value.shape[axis] == 3 else value
 
     def _uniform(self, seeds: Seeds, rows: list[int], count: int) -> list[list[float]]:
@@ -179,11 +177,3 @@ class Pipeline:
         bits = mix(self._salt, places.ravel()).reshape(places.shape) >> np.uint64(11)
         draws: list[list[float]] = (bits * 2.0**-53).tolist()
         return draws
-
-
-def _layout(one: Input) -> Layout:
-    if one.field.kind == Field.IMAGE:
-        return Layout.FLAT if one.form == worker_pb2.INDEX else Layout.INTERLEAVED
-    if len(one.field.shape) == 3:
-        return Layout.INTERLEAVED if one.field.channels_last else Layout.PLANAR
-    return Layout.FLAT if len(one.field.shape) == 2 else Layout.OTHER

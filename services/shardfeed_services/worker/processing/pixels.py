@@ -13,6 +13,7 @@ from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOp
 from PIL import Image
 
 from shardfeed.arrays import Array, Ints
+from shardfeed.device.casts import exactly
 from shardfeed.errors import DataError
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.processing.decode import check_pixels
@@ -141,6 +142,25 @@ def grayscale(image: Array, channels: int) -> Array:
     elif image.shape[2] != 1:
         raise DataError(f"Grayscale: the image has {image.shape[2]} channels, expected 1 or 3")
     return image if channels == 1 else np.repeat(image, channels, axis=2)
+
+
+def to_dtype(values: Array, name: str, target: str, scale: bool) -> Array:
+    """For an array of any shape."""
+    dtype = np.dtype(target)
+    if values.dtype == dtype or (dtype.kind == "f" and (values.dtype.kind == "f" or not scale)):
+        return values.astype(dtype, copy=False)
+    if not scale:
+        return exactly(name, values, target, "pass scale=True to ToDtype, or a wider dtype")
+    if values.dtype.kind == "f" and not (abs(values - 0.5) <= 1).all():
+        raise ValueError(
+            f"ToDtype: {name!r} holds floats from {values.min():g} to {values.max():g}, expected 0 to 1 for "
+            "scale=True; scale them with a Plugin"
+        )
+    return _rounded(values.astype(np.float64) * _white(dtype) / _white(values.dtype), dtype)
+
+
+def _white(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
 
 
 def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:
