@@ -66,7 +66,8 @@ def empty_site():
 @contextmanager
 def serving(home):
     """`shardfeed serve` on a home. Gives its `feed`, and a `get` for its REST API."""
-    command = [sys.executable, "-c", _SHARDFEED, "serve", "--root", DATA, "--port", "0", "--http-port", "0", "--json"]
+    command = [sys.executable, "-c", _SHARDFEED, "serve", "--root", DATA, "--storage", "host"]
+    command += ["--port", "0", "--http-port", "0", "--json"]
     environment = clean_environment(SHARDFEED_HOME=home, SHARDFEED_TOKEN=_TOKEN)
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
         try:
