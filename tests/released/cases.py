@@ -148,8 +148,9 @@ def resumed(data, name, state, **sizes):
 def contents(view):
     """A view's identity, its keys and the summary of its first epoch."""
     with view.loader(16, epoch=0, timeout=30) as loader:
-        keys = hashlib.sha256(ascii(list(map(str, view.sample_keys()))).encode()).hexdigest()[:12]
-        return {"fingerprint": view.fingerprint, "count": len(view), "keys": keys, **summary(loader)}
+        found = summary(loader)
+    keys = hashlib.sha256(ascii(list(map(str, view.sample_keys()))).encode()).hexdigest()[:12]
+    return {"fingerprint": view.fingerprint, "count": len(view), "keys": keys, **found}
 
 
 def job_record(get, name):

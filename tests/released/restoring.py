@@ -26,10 +26,11 @@ RECORDED_MTIME_NS = 1_700_000_000_123_456_789
 RECORDINGS = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 
 _TOKEN = "the-token-of-a-recorded-home"
-# `serve` names its workers after the host, and an upgrade does not rename the host.
+# `serve` names its workers after the host, and an upgrade does not rename the host. It ends with its input.
 _SHARDFEED = """
-import runpy, socket
+import os, runpy, signal, socket, threading
 socket.gethostname = lambda: "host"
+threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), signal.SIGTERM)), daemon=True).start()
 runpy.run_module("shardfeed_services", run_name="__main__")
 """
 
@@ -69,7 +70,7 @@ def serving(home):
     command = [sys.executable, "-c", _SHARDFEED, "serve", "--root", DATA, "--storage", "host"]
     command += ["--port", "0", "--http-port", "0", "--json"]
     environment = clean_environment(SHARDFEED_HOME=home, SHARDFEED_TOKEN=_TOKEN)
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         try:
             told = json.loads(server.stdout.readline())
             with shardfeed.connect(told["address"], _TOKEN) as feed:
