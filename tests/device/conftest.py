@@ -1,6 +1,7 @@
 import shutil
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,9 @@ def fake_gpu(monkeypatch):
     """Call it to put a new FakeCupy in CuPy's place."""
     if not shutil.which("c++"):
         pytest.skip("the stand-in for CuPy runs kernels through a C++ compiler, and there is none")
+
+    driver = SimpleNamespace(cuThreadExchangeStreamCaptureMode=lambda mode: 0)
+    monkeypatch.setattr("shardfeed.device.gpus._driver", lambda: driver)
 
     def install(**options):
         monkeypatch.setitem(sys.modules, "cupy", fake := FakeCupy(**options))

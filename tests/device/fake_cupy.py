@@ -4,7 +4,6 @@
 It models CuPy's pools: a dropped block is at once given to the next allocation under the stream that made it.
 """
 
-import contextlib
 import ctypes
 import functools
 import itertools
@@ -198,7 +197,8 @@ class FakeCupy:
         stream.from_external = lambda foreign: self.streams[foreign.__cuda_stream__()[1]]
         self.cuda = SimpleNamespace(
             is_available=lambda: devices > 0,
-            Device=self._device,
+            driver=SimpleNamespace(ctxGetCurrent=lambda: hasattr(self.local, "device")),
+            nvrtc=SimpleNamespace(getVersion=lambda: (12, 0)),
             Stream=stream,
             Event=Event,
             get_current_stream=lambda: self.current[-1],
@@ -206,6 +206,8 @@ class FakeCupy:
             PinnedMemoryPool=lambda: Pool(self, pinned=True),
             runtime=SimpleNamespace(
                 getDeviceCount=lambda: devices,
+                getDevice=lambda: self.local.device,
+                setDevice=lambda number: setattr(self.local, "device", number),
                 hostRegister=self._register,
                 hostUnregister=self.pinned.pop,
                 CUDARuntimeError=CUDARuntimeError,
@@ -236,13 +238,8 @@ class FakeCupy:
 
             self.current[-1].queue(run)
 
+        launch.compile = lambda: None
         return launch
-
-    @contextlib.contextmanager
-    def _device(self, number):
-        before, self.local.device = getattr(self.local, "device", None), number
-        yield
-        self.local.device = before
 
     def _register(self, address, size, flags):
         self.registered.append(address)

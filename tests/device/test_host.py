@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from shardfeed.errors import DeviceError
 from shardfeed.normalize import Normalize
 from tests.device.batches import batch_of, deliver, opened, placed
 from tests.device.cases import INTERLEAVED, REALS
+from tests.support.installing import REPOSITORY
 
 TOKENS = np.array([[1, 65_535, 0], [2, 0, 0]], np.uint16)
 LENGTHS = {"tokens": np.array([[2], [1]])}
@@ -117,6 +119,27 @@ def test_jax_takes_images_and_labels_and_gives_masks():
     assert_array_equal(found["label"], np.array([-100, 5], np.int32), strict=True)
     assert isinstance(found.mask("tokens"), jax.Array)
     assert_array_equal(found.to("cpu").mask("tokens"), TOKENS > 0)
+
+
+JAX_STEP = """
+import jax, numpy as np
+from tests.device.batches import batch_of, deliver
+
+accelerator = jax.devices()[1]
+jax.config.update("jax_default_device", accelerator)
+batch = batch_of(x=np.ones((2, 3), np.float32), y=np.ones((2, 3), np.float32))
+batch = deliver(batch, framework="jax", cast={"y": "bfloat16"})
+for weights in (jax.numpy.ones(3), jax.device_put(np.ones(3), accelerator)):
+    for array in (batch["x"], batch["y"]):
+        for _ in range(2):  # the second call takes another path in JAX
+            assert jax.jit(jax.numpy.dot)(array, weights).device == accelerator
+"""
+
+
+def test_a_jax_step_on_host_batches_runs_on_the_default_device():
+    pytest.importorskip("jax")
+    two_devices = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    subprocess.run([sys.executable, "-c", JAX_STEP], check=True, env=two_devices, cwd=REPOSITORY, timeout=120)
 
 
 @pytest.mark.parametrize("value", [2**31, 0.1])

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import copy
 import math
-import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,43 +24,20 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.batch import Batch
 from shardfeed.device import casts, kernel
-from shardfeed.device.frameworks import Framework, require
-from shardfeed.device.pinned import Pinner, aligned, spans_of
+from shardfeed.device.frameworks import Framework
+from shardfeed.device.gpus import Gpu, compiling
+from shardfeed.device.gpus import gpu_number as gpu_number
+from shardfeed.device.gpus import load_cupy as load_cupy
+from shardfeed.device.pinned import Pinner, aligned, all_pinned, spans_of
 from shardfeed.device.recipe import Recipe
-from shardfeed.errors import DeviceError
 from shardfeed.normalize import coefficients, with_channels
-from shardfeed.ranks import local_rank
 
 # How far the host may run ahead of the GPU. Only past this does it wait, and the GPU then has that much work queued.
 AHEAD_BATCHES = 16
 AHEAD_BYTES = 256 << 20
 
-_INSTALL = "pip install cupy-cuda12x (or cupy-cuda13x for CUDA 13)"
-
 # A field's values, or the sizes of its rows.
 _Part = tuple[str, bool]
-
-
-def load_cupy() -> Any:
-    return require("cupy", 'device="cuda"', _INSTALL)
-
-
-def gpu_number(device: Any) -> int | None:
-    """The GPU that `device` names, or None for the CPU. DeviceError if it cannot be used."""
-    name = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))
-    if name is None:
-        raise ValueError(f'device is {device!r}, expected "cpu", "cuda" or "cuda:N"')
-    if name[0] == "cpu":
-        return None
-    cuda = load_cupy().cuda
-    if not cuda.is_available():
-        raise DeviceError(f'device is "{device}", but CuPy finds no GPU; check nvidia-smi, and match it: {_INSTALL}')
-    count = cuda.runtime.getDeviceCount()
-    # A launcher that shows each process only its own GPU has chosen already.
-    gpu = int(name[1]) if name[1] else local_rank() if count > 1 else 0
-    if gpu >= count:
-        raise DeviceError(f'device "{device}" means GPU {gpu}, but {count} are visible; check CUDA_VISIBLE_DEVICES')
-    return gpu
 
 
 class _Held:
@@ -115,20 +91,49 @@ class _ForeignStream:
 
 
 class CudaDelivery:
-    def __init__(self, gpu: int, recipe: Recipe, framework: Framework | None) -> None:
+    """Each `deliver` finds its own GPU, since a script may set the current one after making its loaders."""
+
+    def __init__(self, device: str, recipe: Recipe, framework: Framework | None) -> None:
+        with compiling():
+            load_cupy().cuda.nvrtc.getVersion()
+        self._device, self._recipe, self._framework = device, recipe, framework
+        self._lanes: dict[int, _Lane] = {}
+        self._latest: _Lane | None = None
+
+    def stage(self, batch: Batch) -> Batch:
+        self._recipe.narrow(batch)
+        # Pinning needs a context, and only the caller's thread knows on which GPU. Pinned memory then suits them all.
+        return self._latest.pin(batch) if self._latest else batch
+
+    def deliver(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        gpu = gpu_number(self._device, follow_thread=self._framework is None or self._framework.has_current_gpu)
+        assert gpu is not None
+        if gpu not in self._lanes:
+            self._lanes[gpu] = _Lane(Gpu(gpu), self._recipe, self._framework)
+        self._latest = self._lanes[gpu]
+        return self._latest.deliver(batches)
+
+    def close(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+
+
+class _Lane:
+    """The stream, memory and kernels that serve one GPU."""
+
+    def __init__(self, gpu: Gpu, recipe: Recipe, framework: Framework | None) -> None:
         self._cupy = load_cupy()
         self._cuda = self._cupy.cuda
         self._gpu, self._recipe, self._framework = gpu, recipe, framework
         self._pinner = Pinner(self._cupy, gpu)
-        # A pool of our own, so that `close` frees all that we took and nothing else.
-        self._pool = self._cuda.MemoryPool()
-        with self._cuda.Device(gpu):
+        with gpu.current():
+            # A pool of our own, so that `close` frees all that we took and nothing else.
+            self._pool = self._cuda.MemoryPool()
             self._copy_stream = self._cuda.Stream(non_blocking=True)
         self._copying, self._unpacking, self._detaching = _Held(), _Held(), _Held()
         self._kernels: dict[tuple[str, str, int], Any] = {}
 
-    def stage(self, batch: Batch) -> Batch:
-        self._recipe.narrow(batch)
+    def pin(self, batch: Batch) -> Batch:
         pinned = self._pinner.pin(self._parts(batch))
         batch.update({name: array for (name, sizes), array in pinned.items() if not sizes})
         if any(sizes for _, sizes in pinned):
@@ -150,7 +155,7 @@ class CudaDelivery:
             current = following
 
     def close(self) -> None:
-        with self._cuda.Device(self._gpu):
+        with self._gpu.current():
             for held in (self._copying, self._unpacking, self._detaching):
                 held.drain()
             self._pool.free_all_blocks()
@@ -169,9 +174,12 @@ class CudaDelivery:
     def _upload(self, batch: Batch) -> _Upload:
         arrays = self._parts(batch)
         spans = spans_of(arrays)
+        if not all_pinned(arrays, spans):  # it was staged before the GPU was known
+            arrays = self._pinner.pin(arrays)
+            spans = spans_of(arrays)
         size = sum(aligned(span.end - span.start) for span in spans)
         addresses: dict[_Part, int] = {}
-        with self._cuda.Device(self._gpu), self._copy_stream as stream:
+        with self._gpu.current(), self._copy_stream as stream:
             staging = place = self._allocate(size)
             for span in spans:
                 place.copy_from_host_async(span.start, span.end - span.start, stream)
@@ -185,7 +193,7 @@ class CudaDelivery:
         batch = copy.copy(upload.batch)
         # A kept batch must not keep pinned memory.
         batch.shapes = {name: shapes.copy() for name, shapes in batch.shapes.items()}
-        with self._cuda.Device(self._gpu), self._callers_stream() as stream:
+        with self._gpu.current(), self._callers_stream() as stream:
             stream.wait_event(upload.copied)
             try:
                 fields = {name: self._unpack(upload, name) for name, sizes in upload.arrays if not sizes}
@@ -215,14 +223,17 @@ class CudaDelivery:
         if (key := (name, host.dtype.name, channels)) not in self._kernels:
             source = casts.dtype_name(name, host.dtype)
             code = kernel.source_code(source, target, coefficients(op, host.dtype, channels) if op else None)
-            self._kernels[key] = self._cupy.RawKernel(code, kernel.NAME)
+            function = self._cupy.RawKernel(code, kernel.NAME)
+            with compiling():
+                function.compile()
+            self._kernels[key] = function
         source_address, sizes = upload.addresses[name, False], upload.addresses.get((name, True), 0)
         padding = self._recipe.padding(upload.batch, name)
         kernel.launch(self._kernels[key], host, source_address, array.data.ptr, sizes, *padding)
         return array
 
     def _callers_stream(self) -> Any:
-        handle = self._framework.stream(self._gpu) if self._framework else None
+        handle = self._framework.stream(self._gpu.number) if self._framework else None
         if handle is None:
             return self._cuda.get_current_stream()
         return self._cuda.Stream.from_external(_ForeignStream(handle))

@@ -9,8 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from shardfeed.batch import Batch
-from shardfeed.device.cuda import CudaDelivery, gpu_number
+from shardfeed.device.cuda import CudaDelivery
 from shardfeed.device.frameworks import Framework, open_framework
+from shardfeed.device.gpus import on_gpu
 from shardfeed.device.recipe import Recipe
 from shardfeed.normalize import Normalize
 
@@ -34,10 +35,10 @@ def open_delivery(
     pad_values: Mapping[str, int | float],
 ) -> Delivery:
     """DeviceError if the device or the framework cannot be used: there is no fallback."""
-    gpu = gpu_number(device)
-    library = open_framework(framework, on_gpu=gpu is not None)
+    gpu = on_gpu(device)
+    library = open_framework(framework, on_gpu=gpu)
     recipe = Recipe(normalize, cast, pad_values, library)
-    return HostDelivery(recipe, library) if gpu is None else CudaDelivery(gpu, recipe, library)
+    return CudaDelivery(device, recipe, library) if gpu else HostDelivery(recipe, library)
 
 
 class HostDelivery:

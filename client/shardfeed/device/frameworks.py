@@ -1,4 +1,4 @@
-"""Handing arrays to PyTorch and JAX by DLPack. Neither is imported until it is asked for."""
+"""Handing arrays to PyTorch and JAX with no copy. Neither is imported until it is asked for."""
 
 from __future__ import annotations
 
@@ -26,6 +26,9 @@ def require(module: str, option: str, install: str) -> Any:
 
 
 class Framework(ABC):
+    has_current_gpu = True
+    """Whether a thread's current GPU is the one that the user chose."""
+
     def check(self, field: str, dtype: str) -> None:  # noqa: B027 - most dtypes suit most frameworks
         """Refuses a dtype that the framework would not keep."""
 
@@ -75,6 +78,8 @@ class Torch(Framework):
 
 
 class Jax(Framework):
+    has_current_gpu = False  # XLA makes any GPU current as it goes
+
     def __init__(self, *, on_gpu: bool = False) -> None:
         install = "pip install 'jax[cuda12]'" if on_gpu else "pip install jax"
         self._jax = require("jax", 'framework="jax"', install)
@@ -111,9 +116,10 @@ class Jax(Framework):
 
     def wrap(self, values: Any, *, bfloat16: bool = False) -> Any:
         jax = self._jax
-        if bfloat16 and isinstance(values, np.ndarray):
-            # NumPy cannot export bfloat16, but JAX aliases aligned host memory all the same.
-            return jax.device_put(values.view(jax.numpy.bfloat16), jax.local_devices(backend="cpu")[0], may_alias=True)
+        if isinstance(values, np.ndarray):
+            # DLPack or a named device would commit the array to the CPU, and a step that took it would run there.
+            with jax.default_device(jax.local_devices(backend="cpu")[0]):
+                return jax.device_put(values.view(jax.numpy.bfloat16) if bfloat16 else values, may_alias=True)
         array = jax.dlpack.from_dlpack(values)
         return array.view(jax.numpy.bfloat16) if bfloat16 else array
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardfeed.arrays import Array
+from shardfeed.device.gpus import Gpu
 from shardfeed.transport.slots import Slot, slot_of
 
 Key = TypeVar("Key", bound=Hashable)
@@ -61,6 +62,12 @@ def spans_of(arrays: Mapping[Key, Array]) -> list[Span]:
     return spans
 
 
+def all_pinned(arrays: Mapping[Key, Array], spans: list[Span]) -> bool:
+    """Whether `spans`, which are those of `arrays`, hold every array and are pinned."""
+    pinned = (span for span in spans if not isinstance(span.owner, Slot) or _locked.get(span.owner))
+    return sum(len(span.keys) for span in pinned) == sum(array.size > 0 for array in arrays.values())
+
+
 def aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
@@ -68,7 +75,7 @@ def aligned(size: int) -> int:
 class Pinner:
     """Thread-safe."""
 
-    def __init__(self, cupy: Any, gpu: int) -> None:
+    def __init__(self, cupy: Any, gpu: Gpu) -> None:
         self._cuda = cupy.cuda
         self._gpu = gpu
         self._pool = cupy.cuda.PinnedMemoryPool()
@@ -88,7 +95,7 @@ class Pinner:
             return pinned
 
         size = sum(aligned(array.nbytes) for array in loose.values())
-        with self._cuda.Device(self._gpu):  # Else this thread would make a context on GPU 0.
+        with self._gpu.current():
             block = np.asarray(_Block(self._pool.malloc(size), size))
         for key, array in loose.items():
             # Its memory order is kept, which makes this a plain copy: the kernel changes the layout.
@@ -107,13 +114,13 @@ class Pinner:
         cuda, gpu, address = self._cuda, self._gpu, slot.address
 
         def unlock() -> None:
-            with cuda.Device(gpu):
+            with gpu.current():
                 cuda.runtime.hostUnregister(address)
 
         with _locking:
             if slot not in _locked:
                 try:
-                    with cuda.Device(gpu):
+                    with gpu.current():
                         cuda.runtime.hostRegister(address, slot.size, _PORTABLE)
                 except cuda.runtime.CUDARuntimeError:
                     _locked[slot] = False
