@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from shardfeed import meshes
 from shardfeed.connection import is_loopback
 
 
@@ -110,7 +111,17 @@ def local_rank() -> int:
     return next((number for each in launchers if (number := _number(each.local_rank)) is not None), 0)
 
 
+def binding_variable() -> str | None:
+    """A variable that is set for each task by the launcher that may have bound it to some CPUs, if there is one."""
+    for launcher in (_OPEN_MPI, _HYDRA):
+        if _values(launcher.local_rank):
+            return launcher.local_rank
+    return _SRUN.size if _in_srun() else None
+
+
 def _detect(process_group: Any) -> tuple[int, int]:
+    if meshes.is_mesh(process_group):
+        return meshes.position_in(process_group)
     if process_group is None and _model_parallel():
         raise ValueError(
             "Megatron's model parallelism is set up, so the global rank is not the data-parallel one; "
@@ -119,6 +130,8 @@ def _detect(process_group: Any) -> tuple[int, int]:
     # A program that has not imported torch has not initialised it, and importing it takes seconds.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
+        if process_group is None and distributed.get_world_size(None) > 1:
+            meshes.check_meshes_divide_data()
         rank = distributed.get_rank(process_group)
         if rank < 0:
             raise ValueError("this process is not in process_group; pass the data-parallel group that it belongs to")
@@ -187,6 +200,8 @@ def _local_size(launcher: _Launcher) -> int | None:
     if launcher is _SRUN and _values("SLURM_STEP_NUM_NODES"):
         # The tasks of each node come as a compressed list. This process is the one that is certain to be here.
         return 1
+    if launcher is _TORCH and not _values(launcher.local_size):
+        return _number("LOCAL_SIZE")  # DeepSpeed's name for it
     return _number(launcher.local_size)
 
 

@@ -93,6 +93,12 @@ def test_torch_distributed_comes_first_and_megatron_needs_a_group(monkeypatch):
     assert place(0, 2).rank == 0
 
 
+def test_deepspeeds_ranks_on_one_host_count_on_each_other():
+    deepspeed = {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_SIZE": 2, "MASTER_ADDR": "127.0.0.1"}
+    assert why_apart(under(deepspeed, place), None, True, ["127.0.0.1:1"]) is None
+    assert "several hosts" in why_apart(under(deepspeed | {"WORLD_SIZE": 4}, place), None, False, ["127.0.0.1:1"])
+
+
 def test_ranks_of_a_launch_share_its_id():
     sibling = TORCHRUN | {"RANK": 2, "TORCHELASTIC_ERROR_FILE": "/tmp/torchelastic_a/none_b/attempt_0/2/error.json"}
     other_node = TWO_HOSTS | {"RANK": 3, "TORCHELASTIC_RESTART_COUNT": 1, "TORCHELASTIC_ERROR_FILE": "/c/d/e/f/g"}
