@@ -41,7 +41,7 @@ spec:
             - --root=/data
             - --storage=shardfeed-data
             - --name=$(POD_NAME)
-            - --advertise=$(POD_IP):7401
+            - --advertise=$(POD_IP) # the worker adds its port, and brackets for IPv6
             - --host=0.0.0.0
             - --port=7401
             - --http-port=7481

@@ -24,15 +24,25 @@ export SHARDFEED_HOST=${SHARDFEED_HOST:-0.0.0.0} SHARDFEED_PLAINTEXT=true SHARDF
 export SHARDFEED_HOME=${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/shardfeed-$SLURM_JOB_ID # on each node's own disk
 
 services=()
-trap 'kill "${services[@]}" 2>/dev/null || true; wait' EXIT
 beside_the_ranks=(srun --overlap --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_ON_NODE")
 
+# The home goes in one of two ways. When the training command ends, a last step removes it from every node.
+finish() {
+  kill "${services[@]}" 2>/dev/null || true
+  wait
+  "${beside_the_ranks[@]}" --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \
+    rm -rf -- "$SHARDFEED_HOME" || true
+}
+trap finish EXIT
+# A job that is cancelled or out of time can start no step, so each service also removes its home on SIGTERM.
+tidily=(bash -c 'trap "" USR1 USR2; "$@" & trap "kill $!; wait; rm -rf -- \"\$SHARDFEED_HOME\"" TERM; wait $!' tidily)
+
 "${beside_the_ranks[@]}" --nodes=1 --ntasks=1 --nodelist="$first" \
-  shardfeed serve --root "$root" --port "$port" --http-port 0 &
+  "${tidily[@]}" shardfeed serve --root "$root" --port "$port" --http-port 0 &
 services+=($!)
 if ((others = SLURM_JOB_NUM_NODES - 1)); then
   "${beside_the_ranks[@]}" --nodes=$others --ntasks=$others --exclude="$first" \
-    shardfeed worker --root "$root" --coordinator "$SHARDFEED_ADDRESS" &
+    "${tidily[@]}" shardfeed worker --root "$root" --coordinator "$SHARDFEED_ADDRESS" &
   services+=($!)
 fi
 

@@ -143,9 +143,10 @@ def http_server(app: Any, host: str, port: int, security: Security) -> Iterator[
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        both = family == socket.AF_INET6 and host in EVERYWHERE  # as gRPC does
-        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024, dualstack_ipv6=both)
+        both = host in EVERYWHERE and socket.has_dualstack_ipv6()  # as gRPC does, for 0.0.0.0 too
+        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+        bound = "::" if both else host.strip("[]")
+        listener = socket.create_server((bound, port), family=family, backlog=1024, dualstack_ipv6=both)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ShardfeedError(

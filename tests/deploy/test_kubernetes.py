@@ -3,12 +3,16 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import typer.main
 import yaml
 
 from shardfeed_services.cli import app
+from shardfeed_services.serving import Listener
+from shardfeed_services.settings import Security, WorkerSettings
+from shardfeed_services.worker.server import _advertised
 from tests.support.installing import REPOSITORY
 
 pytestmark = pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not installed")
@@ -70,3 +74,28 @@ def test_the_commands_take_these_arguments_and_listen_where_they_are_probed(reso
                 assert container["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http"}
     assert set(parsed) == {"coordinator", "worker", "register"}
     assert list(parsed["worker"]["coordinators"]) == [f"shardfeed-coordinator:{parsed['coordinator']['port']}"]
+
+
+@pytest.mark.parametrize(("pod_ip", "address"), [("10.0.0.7", "10.0.0.7:7401"), ("fd00::7", "[fd00::7]:7401")])
+def test_a_worker_advertises_its_pods_address_in_either_family(resources, pod_ip, address):
+    arguments = pods(resources)["shardfeed-worker"]["spec"]["containers"][0]["args"]
+    flags = dict(word.replace("$(POD_IP)", pod_ip).split("=") for word in arguments if "=" in word)
+    settings = WorkerSettings(Security(), [], [], advertise=flags["--advertise"])
+    assert _advertised(settings, Listener(flags["--host"], int(flags["--port"]))) == address
+
+
+def test_probes_reach_a_pod_in_either_family():
+    script = """
+import socket
+from shardfeed_services.serving import http_server
+from shardfeed_services.settings import Security
+
+with http_server(lambda scope: None, "0.0.0.0", 7481, Security()):
+    for host in ("127.0.0.1", "::1"):
+        socket.create_connection((host, 7481)).close()
+"""
+    alone = ["unshare", "--map-root-user", "--net", "sh", "-c"]
+    ready = "ip link set lo up && ip address show lo | grep -q ::1"
+    if not shutil.which("unshare") or subprocess.run([*alone, ready], capture_output=True).returncode:
+        pytest.skip("this user cannot make a network namespace with IPv6")
+    subprocess.run([*alone, f'{ready} && exec "$0" -c "$1"', sys.executable, script], check=True, timeout=60)
