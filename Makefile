@@ -9,10 +9,10 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 # Through the environment, so that a path with spaces or quotes stays whole.
 export DATA
 
-.PHONY: help demo test stubs test-gpu bench bench-gpu chaos
+.PHONY: help demo test test-dependencies stubs test-gpu bench bench-gpu chaos
 
 help: ## List these targets. ARGS="..." passes arguments on.
-	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile | expand -t 17
+	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile | expand -t 24
 
 demo: $(VENV)/.installed-arrow ## Train a small model from two ranks; with DATA=path, stream your own data.
 	@$(VENV)/bin/python -m shardfeed_services demo $${DATA:+"$$DATA"} $(ARGS)
@@ -22,6 +22,9 @@ test: $(VENV)/.installed-test ## Lint, check types and run the tests.
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -n 2 $(ARGS)
+
+test-dependencies: $(VENV)/.installed-test ## Resolve wheels for each platform; run the main job at the lowest versions.
+	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHON="$(PYTHON)" scripts/dependencies $(ARGS)
 
 stubs: ## Regenerate the gRPC stubs from proto/.
 	PYTHON="$(PYTHON)" scripts/stubs
