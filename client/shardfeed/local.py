@@ -14,10 +14,8 @@ import os
 import secrets
 import shutil
 import socket
-import stat
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Sequence
@@ -25,10 +23,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from shardfeed.affinity import launch_cpus
 from shardfeed.connection import Connection
-from shardfeed.errors import AccessError, UnavailableError
+from shardfeed.errors import UnavailableError
 from shardfeed.feed import Feed
-from shardfeed.home import home
+from shardfeed.home import home, make_private_folder, short_temp_folder
 from shardfeed.ranks import launch_id
 
 MAX_WORKERS = 256
@@ -39,12 +38,22 @@ _STOP_SECONDS = 15.0
 _memberships: set[_Membership] = set()
 
 
-def local(workers: int = 1, plugins: Sequence[str] = (), roots: Sequence[str | os.PathLike[str]] | None = None) -> Feed:
+def local(
+    workers: int = 1,
+    plugins: Sequence[str] = (),
+    roots: Sequence[str | os.PathLike[str]] | None = None,
+    *,
+    cache_bytes: int | None = None,
+    threads: int | None = None,
+) -> Feed:
     """Starts Redis, a coordinator and `workers` workers on loopback, and connects to them.
 
     `plugins` names modules with transforms or formats, which are looked for on `sys.path`. The workers read only
     under `roots`; by default, whatever this user may. Ranks of one launch that call this on one host with the same
     arguments share one cluster. It outlives Ctrl-C and SIGTERM, and ends when its last user closes it or exits.
+
+    `cache_bytes` is each worker's room for decoded images, and `threads` its threads for decoding. They default to
+    SHARDFEED_CACHE_BYTES and SHARDFEED_THREADS, or else to a share of a quarter of the memory, and to the CPUs.
     """
     if isinstance(workers, bool) or not isinstance(workers, int):
         raise TypeError(f"workers is {workers!r}, but must be a number of workers; give paths to `register`")
@@ -54,7 +63,14 @@ def local(workers: int = 1, plugins: Sequence[str] = (), roots: Sequence[str | o
     if not all(isinstance(module, str) for module in modules):
         raise TypeError(f"plugins is {plugins!r}, but must hold the names of modules, such as ['my_transforms']")
     folders = ["/"] if roots is None else [roots] if isinstance(roots, str | os.PathLike) else roots
-    worker = {"home": str(home()), "plugins": modules, "roots": [str(Path(f).expanduser().absolute()) for f in folders]}
+    worker: dict[str, Any] = {
+        "home": str(home()),
+        "plugins": modules,
+        "roots": [str(Path(f).expanduser().absolute()) for f in folders],
+    }
+    for name, value, least in (("cache_bytes", cache_bytes, 0), ("threads", threads, 1)):
+        if (value := _setting(name, value, least)) is not None:
+            worker[name] = value
     identity = json.dumps([os.getuid(), launch_id() or secrets.token_hex(), workers, worker])
     if modules:
         worker["python_path"] = [os.path.abspath(entry) for entry in sys.path]
@@ -63,6 +79,7 @@ def local(workers: int = 1, plugins: Sequence[str] = (), roots: Sequence[str | o
         "coordinator": {"port": 0, "http_port": 0, "split_ledger": str(home() / "splits")},
         "worker": worker,
         "worker_names": [f"worker-{number}" for number in range(workers)],
+        "cpus": launch_cpus(),
     }
     membership = _Membership(short_temp_folder() / f"shardfeed-{hashlib.sha256(identity.encode()).hexdigest()[:16]}")
     try:
@@ -75,9 +92,21 @@ def local(workers: int = 1, plugins: Sequence[str] = (), roots: Sequence[str | o
     return feed
 
 
-def short_temp_folder() -> Path:
-    """The folder for temporary files, unless a socket in it would pass the limit of 104 bytes on its path."""
-    return Path(tempfile.gettempdir() if len(tempfile.gettempdirb()) <= 60 else "/tmp")
+def _setting(name: str, value: int | None, least: int) -> int | None:
+    """The argument, or else its variable, which is the one that `shardfeed serve` reads."""
+    if value is None:
+        name = f"SHARDFEED_{name.upper()}"
+        if not (text := os.environ.get(name, "").strip()):
+            return None
+        try:
+            value = int(text)
+        except ValueError:
+            raise ValueError(f"{name} is {text!r}, but must be a whole number, with no unit") from None
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is {value!r}, but must be an integer")
+    if value < least:
+        raise ValueError(f"{name} is {value}, but must be at least {least}")
+    return int(value)
 
 
 class _Membership:
@@ -129,11 +158,7 @@ class _Membership:
         self._socket.close()
 
     def _connect(self, blueprint: dict[str, Any]) -> None:
-        with suppress(FileExistsError):
-            self._folder.mkdir(mode=0o700)
-        found = self._folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise AccessError(f"{self._folder} is not a folder that only this user can open; remove it or set TMPDIR")
+        make_private_folder(self._folder)
         address = self._folder / "users.sock"
         lock = os.open(self._folder, os.O_RDONLY)
         try:

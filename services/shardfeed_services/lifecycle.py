@@ -17,8 +17,15 @@ def start_logging(level: str) -> None:
     logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
+def ignore_warning_signals() -> None:
+    """A scheduler sends these to a whole job some time before its end, and the trainer needs batches until then."""
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def stop_on_signals() -> threading.Event:
     """An event that SIGTERM and SIGINT set. A signal that the parent has this process ignore stays ignored."""
+    ignore_warning_signals()
     stop = threading.Event()
 
     def handle(number: int, _: object) -> None:

@@ -24,10 +24,21 @@ def cpu_count(root: Path = Path("/")) -> int:
 
 def memory_limit(root: Path = Path("/")) -> int:
     """The least, in bytes, of the machine's memory and the cgroups' limits. `root` holds `proc` and `sys`."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for group in _cgroups(root, "memory"):
-        limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
-    return min(limits)
+    return _tightest_memory(root)[0]
+
+
+def memory_pool(root: Path = Path("/")) -> int:
+    """A number that the processes under one and the same `memory_limit` have in common."""
+    return _tightest_memory(root)[1]
+
+
+def _tightest_memory(root: Path) -> tuple[int, int]:
+    """The limit, and the inode of the cgroup that sets it, or 0 for the machine."""
+    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 0)]
+    # Outermost first: Slurm gives each step the same limit as its job, and it is the job's that they share.
+    for group in reversed([*_cgroups(root, "memory")]):
+        limits += [(it, group.stat().st_ino) for it in _numbers(group / "memory.max", group / "memory.limit_in_bytes")]
+    return min(limits, key=lambda limit: limit[0])
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,6 +55,7 @@ class WorkerSettings:
     storage: str = field(default_factory=socket.gethostname)  # workers with the same storage see the same files
     plugins: list[str] = field(default_factory=list)
     cache_bytes: int = field(default_factory=default_cache_bytes)
+    cache_room: Callable[[], int] | None = None  # what `cache_bytes` has become, if others share the memory
     threads: int = field(default_factory=cpu_count)
 
     def __post_init__(self) -> None:
@@ -71,3 +73,4 @@ class CoordinatorSettings:
     port: int = DEFAULT_PORT
     http_port: int = DEFAULT_HTTP_PORT
     split_ledger: Path | None = None  # remembers splits for a cluster whose Redis does not outlive it
+    read_only: str | None = None  # the folder of which Redis runs on a passing copy, since it cannot be written to

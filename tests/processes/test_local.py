@@ -144,8 +144,20 @@ def test_a_plugin_can_end_its_tools_with_a_signal_that_the_cluster_ignores(tmp_p
 
 @pytest.mark.parametrize(
     ("arguments", "error"),
-    [({"workers": 0}, ValueError), ({"workers": "data/"}, TypeError), ({"plugins": [json]}, TypeError)],
+    [
+        ({"workers": 0}, ValueError),
+        ({"workers": "data/"}, TypeError),
+        ({"plugins": [json]}, TypeError),
+        ({"cache_bytes": "1G"}, TypeError),
+        ({"threads": 0}, ValueError),
+    ],
 )
 def test_wrong_arguments_are_refused(arguments, error):
     with pytest.raises(error, match=next(iter(arguments))):
         shardfeed.local(**arguments)
+
+
+def test_a_wrong_variable_is_named(monkeypatch):
+    monkeypatch.setenv("SHARDFEED_CACHE_BYTES", "2GB")
+    with pytest.raises(ValueError, match="SHARDFEED_CACHE_BYTES is '2GB'"):
+        shardfeed.local()

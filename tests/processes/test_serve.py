@@ -10,10 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import trustme
 
-from tests.processes.running import assert_nothing_is_left, family
+from tests.processes.running import assert_nothing_is_left, family, running
 from tests.support.cluster import SHARDFEED, ProcessCluster, http_get
 
 FREE_PORTS = ["--port", 0, "--http-port", 0]
@@ -41,6 +42,9 @@ def test_a_killed_server_leaves_no_process_and_the_next_has_its_datasets(launch,
         address = re.search(r'connect\("(.*)"\)', lines.readline())[1]
         http_address, in_link = re.search(r"http://(.*)/#token=(\S*)", lines.readline()).groups()
         assert in_link == token
+        warned = [psutil.Process(server.pid), *family(server)]
+        for process in warned:  # as Slurm does before the time limit
+            process.send_signal(signal.SIGUSR1)
         assert launch(sys.executable, "-c", COUNT, SHARDFEED_ADDRESS=address).communicate()[0] == "101\n"
 
         registered = launch.shardfeed("register", numbers, "--json", "--address", address)
@@ -54,6 +58,7 @@ def test_a_killed_server_leaves_no_process_and_the_next_has_its_datasets(launch,
         assert f"{socket.gethostname()}-0" in status
         assert "token" in launch.refusal("status", SHARDFEED_HTTP_ADDRESS=http_address, SHARDFEED_TOKEN="wrong")
 
+        assert running(warned) == warned
         cluster = family(server)
         os.killpg(server.pid, signal.SIGINT)
         assert server.wait(60) == 0
@@ -116,8 +121,11 @@ def test_separate_services_keep_their_ports_over_a_restart_and_end_on_sigterm(tm
     with ProcessCluster(tmp_path / "cluster", [numbers.parent]) as cluster:
         cluster.start()
         (coordinator,), (worker,) = cluster.coordinators, cluster.workers
+        for process in (coordinator, worker):
+            os.kill(process.pid, signal.SIGUSR1)
         with cluster.connect() as feed:
             data = feed.register(numbers)
+            assert coordinator.alive and worker.alive
             for process in (cluster.redis, coordinator, worker):
                 process.restart(wait=False)
             assert data[7]["value"].tolist() == [7] * 4

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import shardfeed
-from shardfeed_services.supervisor.embedded_redis import find_server
+from tests.support.redis_servers import external_server
 
 T = TypeVar("T")
 
@@ -188,9 +188,17 @@ class ProcessCluster:
         self.wait_for_workers()
         return self
 
-    def add_redis(self, *flags: object) -> Process:
+    def add_redis(self, *flags: object, server: Path | None = None) -> Process:
         address = self.redis_url.removeprefix("redis://")
-        command = [find_server(), "--bind", "127.0.0.1", "--port", address.rpartition(":")[2], "--save", ""]
+        command = [
+            server or external_server(),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            address.rpartition(":")[2],
+            "--save",
+            "",
+        ]
         command += ["--appendonly", "yes", "--appendfsync", "no", *flags]
         self.redis = Process(
             "redis", command, clean_environment(LC_ALL="C"), self.folder / "redis", "Ready to accept", address

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,9 @@ from urllib.parse import quote
 
 import typer
 
+from shardfeed.connection import is_loopback
+from shardfeed.home import home, writable
+from shardfeed.home import token_file as generated_token_file
 from shardfeed_services.security import resolve
 from shardfeed_services.settings import Security
 
@@ -91,7 +95,19 @@ def server_security(
 ) -> Security:
     """What a server on `host` runs with, from the flags and the environment."""
     token, read_token = secret("SHARDFEED_TOKEN", token_file), secret("SHARDFEED_READ_TOKEN", read_token_file)
+    if not token and is_loopback(host) and not writable(home()):
+        token = _stored_token()
     return resolve(Security(token, read_token, tls_cert, tls_key, tls_ca, plaintext), host)
+
+
+def _stored_token() -> str:
+    """The token that was generated while the home could still be written to."""
+    with suppress(FileNotFoundError, PermissionError):
+        if token := generated_token_file().read_text().strip():
+            return token
+    raise ValueError(
+        f"{home()} is read-only and holds no token; set SHARDFEED_TOKEN, or SHARDFEED_HOME to a writable folder"
+    )
 
 
 def redis_url(url: str, password_file: Path | None) -> str:

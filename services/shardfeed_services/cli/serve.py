@@ -20,12 +20,11 @@ import typer
 
 from shardfeed.connection import DEFAULT_PORT
 from shardfeed.feed import Feed
-from shardfeed.home import home
-from shardfeed.local import short_temp_folder
+from shardfeed.home import home, short_temp_folder, writable
 from shardfeed_services.addresses import EVERYWHERE, host_port, port_of
 from shardfeed_services.cli import options
 from shardfeed_services.cli.options import flag
-from shardfeed_services.lifecycle import start_logging
+from shardfeed_services.lifecycle import ignore_warning_signals, start_logging
 from shardfeed_services.security import connect
 from shardfeed_services.settings import DEFAULT_HTTP_PORT, LOOPBACK, Security
 from shardfeed_services.supervisor.services import Blueprint, Services
@@ -74,6 +73,7 @@ def serve(
 ) -> None:
     """Run Redis, a coordinator and workers on this machine, and restart any that dies."""
     start_logging(log_level)
+    ignore_warning_signals()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     security = options.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
     paths = [os.path.abspath(os.path.expanduser(path)) for path in paths or []]
@@ -83,15 +83,23 @@ def serve(
     )
     if options.importable(plugins):
         worker["python_path"] = sys.path
+    state = home() / "redis"
+    read_only = redis is None and not writable(state)
     blueprint = Blueprint(
         security=dataclasses.asdict(security),
-        coordinator={"host": host, "port": port, "http_port": http_port},
+        coordinator={
+            "host": host,
+            "port": port,
+            "http_port": http_port,
+            "read_only": str(state) if read_only else None,
+        },
         worker=worker | {"host": host, "roots": folders, "home": home()},
         # Other machines' `serve` may share the Redis.
         worker_names=[f"{socket.gethostname()}-{number}" for number in range(workers)],
         worker_ports=[worker_port + number for number in range(workers)] if worker_port else None,
         redis_url=redis and options.redis_url(redis, redis_password_file),
-        redis_folder=str(home() / "redis"),
+        redis_folder=None if read_only else str(state),
+        redis_seed=str(state) if read_only else None,
         log_level=log_level,
         stop_seconds=_DRAIN_SECONDS,
     )

@@ -85,6 +85,9 @@ def worker(
         plugins=options.importable(plugins),
         **options.given(name=name, storage=storage, cache_bytes=cache_bytes, threads=threads),
     )
+    from shardfeed_services.numba_cache import ensure_numba_cache
+
+    ensure_numba_cache()
     from shardfeed_services.worker.server import run_worker
 
     def ready(address: str) -> None:

@@ -18,11 +18,12 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
-from shardfeed.errors import UnavailableError
+from shardfeed.errors import ConflictError, UnavailableError
 
 # redis-py types each reply as "a value, or an awaitable of it", differently in each release.
 Database: TypeAlias = Any
 
+_OLDEST_MAJOR_VERSION = 7
 _CLAIM_MILLISECONDS = 5000
 _TIMEOUTS = {"socket_timeout": 3.0, "socket_connect_timeout": 1.0}
 # Callers repeat whole requests; a command repeated underneath them might run twice.
@@ -54,6 +55,22 @@ def open_database(url: str) -> Database:
         "the Redis URL cannot be read; check its host, port and options, and percent-encode any / ? # [ or ] in its "
         "password, or give that in SHARDFEED_REDIS_PASSWORD"
     )
+
+
+def check_version(db: Database) -> None:
+    """ConflictError if the server is too old for the commands that jobs use. Valkey calls itself Redis 7.2."""
+    try:
+        server = db.info("server")
+    except (UnavailableError, redis.ResponseError) as error:
+        if isinstance(error.__cause__ or error, redis.ResponseError):  # a managed server may withhold INFO
+            return
+        raise
+    version = str(server.get("redis_version", _OLDEST_MAJOR_VERSION))
+    if int(version.partition(".")[0]) < _OLDEST_MAJOR_VERSION:
+        raise ConflictError(
+            f"the server {server.get('executable', 'at the Redis URL')} is Redis {version}, but Shardfeed needs Redis "
+            f"{_OLDEST_MAJOR_VERSION}.0 or later, or Valkey; upgrade it, or run `shardfeed serve` with no --redis"
+        )
 
 
 def _through_sentinel(url: str) -> Database:

@@ -12,7 +12,7 @@ from redis import RedisError
 from shardfeed.cluster import Cluster
 from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.clock import TICK_SECONDS, Timing
-from shardfeed_services.coordinator.database import open_database
+from shardfeed_services.coordinator.database import check_version, open_database
 from shardfeed_services.coordinator.history import PERIOD_SECONDS, record_throughput
 from shardfeed_services.coordinator.inward import InwardConnection
 from shardfeed_services.coordinator.registration import MAX_CALLERS
@@ -42,7 +42,7 @@ def run_coordinator(
         connection = InwardConnection(connect(settings.security, []))
         state = State(db, stack.enter_context(closing(Cluster(connection))), settings, timing)
         connection.servicer = service = CoordinatorService(state)
-        serving = _tick(state, True)
+        serving = _tick(state, None)
         rpc = stack.enter_context(
             grpc_server(
                 settings.host,
@@ -69,15 +69,17 @@ def run_coordinator(
                 rpc.set_serving(serving)
 
 
-def _tick(state: State, was_serving: bool) -> bool:
-    """Whether Redis answers. State in another format ends the coordinator."""
+def _tick(state: State, was_serving: bool | None) -> bool:
+    """Whether Redis answers. An old server, or state in another format, ends the coordinator. None: the first time."""
     try:
+        if not was_serving:
+            check_version(state.db)
         state.tick()
     except (UnavailableError, RedisError) as error:
-        if was_serving:
+        if was_serving is not False:
             log.warning("%s. Waiting for it.", str(error).rstrip("."))
         return False
-    if not was_serving:
+    if was_serving is False:
         log.info("Redis answers.")
     return True
 

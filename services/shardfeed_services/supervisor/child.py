@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,10 @@ def main() -> None:
         exit_within(_ORPHAN_SECONDS, 1)
 
     try:
+        if role == "worker":
+            from shardfeed_services.numba_cache import ensure_numba_cache
+
+            ensure_numba_cache()
         importlib.import_module(f"shardfeed_services.{role}.server")
         if line := sys.stdin.readline():
             threading.Thread(target=watch_lifeline, name="lifeline", daemon=True).start()
@@ -78,13 +83,18 @@ def _coordinator(settings: dict[str, Any], report: Report, stop: threading.Event
 
 
 def _worker(settings: dict[str, Any], report: Report, stop: threading.Event) -> None:
-    from shardfeed_services.settings import WorkerSettings, default_cache_bytes
+    from shardfeed_services.cache_share import CacheShare
+    from shardfeed_services.settings import WorkerSettings
     from shardfeed_services.worker.server import run_worker
 
     sys.path[:] = settings.pop("python_path", sys.path)
-    settings.setdefault("cache_bytes", default_cache_bytes(settings.pop("workers_on_host")))
     settings.update(roots=[Path(root) for root in settings["roots"]], home=Path(settings["home"]))
-    run_worker(WorkerSettings(_security(settings), **settings), lambda address: report(address=address), stop)
+    workers = settings.pop("workers_on_host")
+    with ExitStack() as stack:
+        if "cache_bytes" not in settings:
+            share = stack.enter_context(CacheShare(workers))
+            settings.update(cache_bytes=share.room(), cache_room=share.room)
+        run_worker(WorkerSettings(_security(settings), **settings), lambda address: report(address=address), stop)
 
 
 if __name__ == "__main__":

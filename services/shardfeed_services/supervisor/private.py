@@ -71,6 +71,8 @@ def main() -> None:
     try:
         blueprint = Blueprint(**json.load(sys.stdin))
         start_logging(blueprint.log_level)
+        if blueprint.cpus and sys.platform == "linux":
+            os.sched_setaffinity(0, blueprint.cpus)  # the threads and children inherit it
         with Services(blueprint, Path(folder), held=[int(lock)]) as services:
             addresses = None
             while users.attend(None if addresses else 0.01):

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from shardfeed_services import rest_client
 from shardfeed_services.addresses import port_of
-from shardfeed_services.supervisor.embedded_redis import EmbeddedRedis, exclusive
+from shardfeed_services.supervisor.embedded_redis import EmbeddedRedis, copy_data, exclusive
 from shardfeed_services.supervisor.keeper import Keeper, Process, StartError, ending, spawn
 
 START_SECONDS = 120.0  # imports from a cold network file system can take this long
@@ -34,7 +34,9 @@ class Blueprint:
     worker_names: list[str]
     redis_url: str | None = field(default=None, repr=False)  # None for an embedded server
     redis_folder: str | None = None  # for the embedded server's data; None if that is not to outlive the cluster
+    redis_seed: str | None = None  # a read-only folder of data, of which the embedded server starts with a copy
     worker_ports: list[int] | None = None  # None for free ones
+    cpus: list[int] | None = None  # for a private cluster; None for those of the process that starts it
     log_level: str = "warning"
     stop_seconds: float = 2.0  # what each process gets to end by itself
 
@@ -62,6 +64,8 @@ class Services:
             )
             if blueprint.redis_url is None:
                 data = Path(blueprint.redis_folder or self._scratch / "redis")
+                if blueprint.redis_seed:
+                    copy_data(Path(blueprint.redis_seed), data)
                 redis = EmbeddedRedis(data, stack.enter_context(exclusive(data)), self._scratch)
                 self._redis.append(Keeper("Redis", redis.start, redis.greet))
                 stack.callback(self._stop, self._redis)
