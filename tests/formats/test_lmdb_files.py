@@ -103,6 +103,26 @@ def test_a_scan_writes_nothing_and_works_while_this_process_has_the_file_open(tm
     assert (os.stat(path).st_mtime_ns, os.stat(path / "data.mdb").st_mtime_ns) == before
 
 
+@pytest.mark.parametrize("version", [0, 1])
+def test_a_file_may_end_before_its_last_pages_only_if_they_are_free(tmp_path, version):
+    path, rng = tmp_path / "db", random.Random(0)
+    with lmdb.open(str(path), map_size=1 << 24, sync=False, lib_version=version) as env:
+        for first in range(0, 30, 5):
+            with env.begin(write=True) as txn:
+                for number in range(first, first + 6):
+                    txn.put(b"%08d" % number, rng.randbytes(9000))
+                txn.delete(b"%08d" % number)
+        page = env.stat()["psize"]
+        stated = (env.info()["last_pgno"] + 1) * page
+    expected, size = list(read_lmdb(path).values()), (path / "data.mdb").stat().st_size
+    assert size < stated
+    assert scan(path)["value"] == expected
+    for cut in (1, page, 5 * page, size // 2):
+        os.truncate(path / "data.mdb", size - cut)
+        with pytest.raises(DataError, match="is truncated"):
+            scan(path)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -72,11 +72,12 @@ class Environment:
         self._page = Tree(*_TREE.unpack(first[0])).page_size
         if self._page not in [1 << bits for bits in range(9, 17)]:
             raise self._damaged(f"its page size is {self._page}")
-        _, main, last_page, _ = max(first, self._meta(self._page), key=lambda meta: meta[3])
-        self._pages = last_page + 1
-        if file.size < self._pages * self._page:
+        free, main, last_page, _ = max(first, self._meta(self._page), key=lambda meta: meta[3])
+        stated = last_page + 1
+        self._pages = min(stated, file.size // self._page)
+        if self._pages < stated and not self._rest_is_free(Tree(*_TREE.unpack(free)), stated):
             raise DataError(
-                f"{file.name} is truncated: it has {file.size} bytes, and its header says {self._pages * self._page}; "
+                f"{file.name} is truncated: it has {file.size} bytes, and its header says {stated * self._page}; "
                 "copy or download it again"
             )
         self.main = Tree(*_TREE.unpack(main))
@@ -104,6 +105,19 @@ class Environment:
         if version != _VERSIONS[self._header]:
             raise DataError(f"{self.file.name} has LMDB's data version {version}; expected 1 (0.9) or 3 (1.0)")
         return free, main, last, commit
+
+    def _rest_is_free(self, free: Tree, stated: int) -> bool:
+        """Whether every page past the file's end is free. LMDB writes no page that is freed before its commit."""
+        absent: set[int] = set()
+        try:
+            for records in self.records(free):
+                for offset, size in zip(records.offsets.tolist(), records.sizes.tolist(), strict=True):
+                    words = np.frombuffer(self.file.read(offset, size), "<u8", size // 8)
+                    pages = words[1:][: int(words[:1].sum())]  # a count comes first
+                    absent.update(pages[(pages >= self._pages) & (pages < stated)].tolist())
+        except DataError:
+            return False
+        return len(absent) == stated - self._pages
 
     def _leaves(self, tree: Tree) -> Ints:
         if not tree.entries:
