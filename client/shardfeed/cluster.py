@@ -67,8 +67,9 @@ class Cluster:
         self.put_arrays(arrays)
         self.call("SaveView", coordinator_pb2.SaveViewRequest(name=name, view=message))
 
-    def record_split(self, dataset_id: str) -> None:
-        self.call("RecordSplit", coordinator_pb2.DatasetRef(id=dataset_id))
+    def earlier_splits(self, split: coordinator_pb2.SplitRecord) -> list[coordinator_pb2.SplitRecord]:
+        """The recorded splits of what may be some of the same samples, oldest first."""
+        return self.connection.ask(CoordinatorStub, lambda stub: list(stub.FindSplits(split, DEFAULT_TIMEOUT_SECONDS)))
 
     def array(self, digest: str) -> bytes:
         """A stored array."""

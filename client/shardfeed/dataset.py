@@ -9,11 +9,10 @@ from typing import Any, Literal, NoReturn, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfeed import reading
+from shardfeed import digests, reading, split_history
 from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
-from shardfeed.errors import ConflictError
 from shardfeed.loader import Loader
 from shardfeed.views import mixing, splitting, subsets, zipping
 from shardfeed.views.base import View
@@ -119,38 +118,47 @@ class Dataset:
         self,
         sizes: Iterable[float],
         seed: int = 0,
-        by: Literal["position", "key"] | None = None,
+        by: Literal["position", "key", "content"] | None = None,
         stratify: str | ArrayLike | None = None,
         group: str | ArrayLike | None = None,
+        *,
+        anew: bool = False,
     ) -> list[Dataset]:
         """Disjoint random views that cover this one.
 
         Args:
             sizes: Fractions that sum to 1, or counts that sum to the length.
             seed: Chooses the sides. A loader's seed has no part in it.
-            by: "position" gives exact sizes, but other sides once the dataset grows. "key" gives approximate sizes,
-                and no sample ever changes sides. None is "position", unless an earlier version of the dataset was
-                split: that raises ConflictError.
+            by: "position" gives exact sizes, but other sides once the dataset changes. "key" and "content" hash each
+                sample's key or values, and give approximate sizes. None is "position", unless that would move samples.
             stratify: A field, or one value a sample. Each value is shared out in proportion.
             group: A field, or one value a sample. Samples with one value stay on one side.
+            anew: Accepts new sides where the data has changed since it was split. Later splits are held to these.
+
+        Raises:
+            ConflictError: The data has changed since it was split, in a way that would move samples to other sides.
         """
-        shares = splitting.shares_of(sizes, len(self), by_key=by == "key")
-        sides = splitting.split(self.view, shares, self._rule(seed, by, stratify, group))
-        self._record_split(by)
+        shares = splitting.shares_of(sizes, len(self), by=by)
+        rule, method = self._rule(seed, by, stratify, group, anew)
+        sides = splitting.split(self.view, shares, rule)
+        split_history.check_and_record(self._cluster, self.view, method)
         return [self._with(side) for side in sides]
 
     def folds(
         self,
         k: int,
         seed: int = 0,
-        by: Literal["position", "key"] | None = None,
+        by: Literal["position", "key", "content"] | None = None,
         stratify: str | ArrayLike | None = None,
         group: str | ArrayLike | None = None,
+        *,
+        anew: bool = False,
     ) -> list[tuple[Dataset, Dataset]]:
         """k (train, held-out) pairs, in which each sample is held out once. The options are those of `split`."""
         shares = splitting.equal_shares(k, len(self))
-        pairs = splitting.folds(self.view, shares, self._rule(seed, by, stratify, group))
-        self._record_split(by)
+        rule, method = self._rule(seed, by, stratify, group, anew)
+        pairs = splitting.folds(self.view, shares, rule)
+        split_history.check_and_record(self._cluster, self.view, method)
         return [(self._with(train), self._with(held_out)) for train, held_out in pairs]
 
     def save(self, name: str) -> Dataset:
@@ -170,16 +178,29 @@ class Dataset:
         return name
 
     def _rule(
-        self, seed: int, by: str | None, stratify: str | ArrayLike | None, group: str | ArrayLike | None
-    ) -> splitting.Rule:
-        if by not in (None, "position", "key"):
-            raise ValueError(f'by is {by!r}, expected "position" or "key"; to keep a field\'s values whole, use group=')
-        if by == "key" and stratify is not None:
-            raise ValueError('stratify moves samples as the data grows, which by="key" forbids; leave one of them out')
+        self, seed: int, by: str | None, stratify: str | ArrayLike | None, group: str | ArrayLike | None, anew: bool
+    ) -> tuple[splitting.Rule, split_history.Method]:
+        """What decides the sides, and what of that is compared with earlier splits."""
+        if by not in (None, "position", "key", "content"):
+            raise ValueError(
+                f'by is {by!r}, expected "position", "key" or "content"; to keep a field\'s values whole, use group='
+            )
         seed, groups = operator.index(seed), self._per_sample("group", group)
-        if by == "key":
-            return splitting.Rule(seed, keys=np.array(self.sample_keys(), object) if groups is None else groups)
-        return splitting.Rule(seed, strata=self._per_sample("stratify", stratify), groups=groups)
+        if by in (None, "position"):
+            rule = splitting.Rule(seed, strata=self._per_sample("stratify", stratify), groups=groups)
+            return rule, split_history.Method("position", basis=rule.layout(), accepted=by is not None, anew=anew)
+        if stratify is not None:
+            raise ValueError(
+                f'stratify moves samples as the data grows, which by="{by}" forbids; leave one of them out'
+            )
+        if by == "content" and groups is None:
+            lots = digests.of_samples(self._cluster, self.view, self.view.fields, self._positions(None))
+            method = split_history.Method("content", lots, str(len(self.view.fields)), anew=anew)
+            return splitting.Rule(seed, contents=lots), method
+        keys = np.array(self.sample_keys(), object) if groups is None else groups
+        lots = digests.hashes(str(key).encode(errors="surrogatepass") for key in keys.tolist())
+        method = split_history.Method("key" if groups is None else "group", lots, anew=anew)
+        return splitting.Rule(seed, keys=keys), method
 
     def _per_sample(self, option: str, given: str | ArrayLike | None) -> Array | None:
         if given is None:
@@ -188,15 +209,6 @@ class Dataset:
         if values.shape != (len(self),):
             raise ValueError(f"{option} has shape {values.shape}, expected a field's name or {len(self)} values")
         return values
-
-    def _record_split(self, by: str | None) -> None:
-        """Every kind of split is recorded: after any of them, a default split of a later version would leak."""
-        for dataset_id in self.view.datasets:
-            try:
-                self._cluster.record_split(dataset_id)
-            except ConflictError:
-                if by is None:
-                    raise
 
 
 def mix(

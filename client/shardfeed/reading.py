@@ -58,11 +58,23 @@ def lengths(
     stop: threading.Event = _NEVER,
 ) -> Ints:
     """Each sample's length, from the index. That of a bad sample is 0, or an error if `strict`."""
-    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]), timeout=timeout)
-    found = _scalars(fetcher, positions, "int64", stop)
+    found = indexed_lengths(cluster, view, field, positions, timeout, stop)
     if strict and (found < 0).any():
         get(cluster, view, positions[found < 0][:1], fields=field, timeout=timeout)
     return found.clip(0)
+
+
+def indexed_lengths(
+    cluster: Cluster,
+    view: View,
+    field: str,
+    positions: Ints,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    stop: threading.Event = _NEVER,
+) -> Ints:
+    """Each sample's length, or -1 for a bad sample."""
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]), timeout=timeout)
+    return _scalars(fetcher, positions, "int64", stop)
 
 
 def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:

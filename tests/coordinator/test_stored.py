@@ -95,16 +95,12 @@ def test_a_saved_view_is_checked_keeps_its_name_and_guards_its_dataset(rig, coor
 
 
 @pytest.mark.parametrize("in_files", [False, True])
-def test_a_split_by_position_is_refused_once_the_content_has_changed(rig, tmp_path, in_files):
+def test_the_ledger_finds_splits_by_place_and_by_source_until_they_are_deleted(rig, tmp_path, in_files):
     ledger = tmp_path / "splits" if in_files else None
-    coordinator, files = rig.coordinator(split_ledger=ledger), {"/data/x": "abc", "/data/y": "de"}
+    coordinator, files = rig.coordinator(split_ledger=ledger), {"/data/x": "abc", "/data/y": "de", "/data/z": "abc"}
     worker = rig.worker(coordinator, "a", files)
-
-    def split(path):
-        coordinator.call("RecordSplit", pb.DatasetRef(id=coordinator.register(path).id))
-
-    split("/data/x")
-    split("/data/x")
+    for _ in range(2):
+        coordinator.call("AddSplit", pb.SplitRecord(dataset=coordinator.register("/data/x").id, id="0" * 32, by="key"))
     if in_files:
         coordinator.close()
         rig.db.flushall()
@@ -112,11 +108,38 @@ def test_a_split_by_position_is_refused_once_the_content_has_changed(rig, tmp_pa
         worker.holdings.clear()
         worker.beat(coordinator)
     files["/data/x"] = "abcd"
-    split("/data/y")
-    with pytest.raises(ConflictError, match=r'/data/x was split .*3 samples, now 4.* by="key"'):
-        split("/data/x")
+    assert [earlier_splits(coordinator, path) for path in files] == [[("key", 3)], [], [("key", 3)]]
     coordinator.http.delete("/v1/datasets/x").raise_for_status()
-    split("/data/x")
+    assert [earlier_splits(coordinator, path) for path in files] == [[], [], []]
+
+
+def test_a_split_that_the_first_release_left_in_redis_still_counts(rig):
+    coordinator, files = rig.coordinator(), {"/data/x": "abc", "/data/y": "de", "/data/z": "abc"}
+    rig.worker(coordinator, "a", files)
+    place = hashlib.sha256(rb'[["/data/x"], "[\"\", {}]"]').hexdigest()[:32]
+    rig.db.hset("shardfeed:splits", place, f"3 {coordinator.register('/data/x').fingerprint}")
+    files["/data/x"] = "abcd"
+    assert [earlier_splits(coordinator, path) for path in files] == [[("", 3)], [], [("", 3)]]
+    coordinator.http.delete("/v1/datasets/x").raise_for_status()
+    assert earlier_splits(coordinator, "/data/x") == []
+
+
+def test_the_ledger_refuses_unsound_records_and_keeps_a_bounded_number(rig):
+    coordinator = rig.coordinator()
+    rig.worker(coordinator, "a", {"/data/x": "abc"})
+    dataset = coordinator.register("/data/x").id
+    for wrong in ({"id": "no hex"}, {"id": "0" * 32, "witnesses": [{"id": 3}]}):
+        with pytest.raises(ValueError, match="a split"):
+            coordinator.call("AddSplit", pb.SplitRecord(dataset=dataset, by="key", **wrong))
+    for number in range(66):
+        coordinator.call("AddSplit", pb.SplitRecord(dataset=dataset, id=f"{number:032x}", by="key"))
+    assert len(earlier_splits(coordinator, "/data/x")) == 64
+
+
+def earlier_splits(coordinator, path):
+    split = pb.SplitRecord(dataset=coordinator.register(path).id)
+    with Connection([coordinator.address], SECURITY.read_token) as reader:
+        return reader.ask(CoordinatorStub, lambda stub: [(it.by, it.count) for it in stub.FindSplits(split)])
 
 
 def test_the_read_only_token_cannot_register_save_or_pose_as_a_worker(coordinator):

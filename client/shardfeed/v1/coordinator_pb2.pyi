@@ -59,6 +59,60 @@ class ArrayChunk(_message.Message):
     data: bytes
     def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class SplitRecord(_message.Message):
+    __slots__ = ("dataset", "id", "by", "salt", "size", "basis", "anew", "fields", "witnesses", "fingerprint", "count", "sources", "place", "paths", "time")
+    class Witness(_message.Message):
+        __slots__ = ("id", "lot", "content", "length")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        LOT_FIELD_NUMBER: _ClassVar[int]
+        CONTENT_FIELD_NUMBER: _ClassVar[int]
+        LENGTH_FIELD_NUMBER: _ClassVar[int]
+        id: int
+        lot: int
+        content: int
+        length: int
+        def __init__(self, id: _Optional[int] = ..., lot: _Optional[int] = ..., content: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+    class Source(_message.Message):
+        __slots__ = ("name", "fingerprint", "count")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        fingerprint: str
+        count: int
+        def __init__(self, name: _Optional[str] = ..., fingerprint: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    SALT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    BASIS_FIELD_NUMBER: _ClassVar[int]
+    ANEW_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    WITNESSES_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    id: str
+    by: str
+    salt: int
+    size: int
+    basis: str
+    anew: bool
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    witnesses: _containers.RepeatedCompositeFieldContainer[SplitRecord.Witness]
+    fingerprint: str
+    count: int
+    sources: _containers.RepeatedCompositeFieldContainer[SplitRecord.Source]
+    place: str
+    paths: str
+    time: float
+    def __init__(self, dataset: _Optional[str] = ..., id: _Optional[str] = ..., by: _Optional[str] = ..., salt: _Optional[int] = ..., size: _Optional[int] = ..., basis: _Optional[str] = ..., anew: bool = ..., fields: _Optional[_Iterable[str]] = ..., witnesses: _Optional[_Iterable[_Union[SplitRecord.Witness, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., count: _Optional[int] = ..., sources: _Optional[_Iterable[_Union[SplitRecord.Source, _Mapping]]] = ..., place: _Optional[str] = ..., paths: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+
 class RoutesRequest(_message.Message):
     __slots__ = ("dataset", "rank")
     DATASET_FIELD_NUMBER: _ClassVar[int]

@@ -53,9 +53,14 @@ class CoordinatorStub(object):
                 request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.ArrayRefs.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.ArrayChunk.FromString,
                 )
-        self.RecordSplit = channel.unary_unary(
-                '/shardfeed.v1.Coordinator/RecordSplit',
-                request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.DatasetRef.SerializeToString,
+        self.FindSplits = channel.unary_stream(
+                '/shardfeed.v1.Coordinator/FindSplits',
+                request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.FromString,
+                )
+        self.AddSplit = channel.unary_unary(
+                '/shardfeed.v1.Coordinator/AddSplit',
+                request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 )
         self.GetRoutes = channel.unary_unary(
@@ -125,9 +130,16 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RecordSplit(self, request, context):
-        """Notes that a dataset is being split by position. Fails with FAILED_PRECONDITION if an earlier version with
-        other content was, since samples would change sides.
+    def FindSplits(self, request, context):
+        """Streams, oldest first, the splits of data that lay at the same place as this split's, or that shares a source or
+        several witnesses with it. The client judges whether samples would change sides.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddSplit(self, request, context):
+        """Remembers a split. Safe to repeat. Of one content, the first 64 are kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,9 +197,14 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.ArrayRefs.FromString,
                     response_serializer=shardfeed_dot_v1_dot_coordinator__pb2.ArrayChunk.SerializeToString,
             ),
-            'RecordSplit': grpc.unary_unary_rpc_method_handler(
-                    servicer.RecordSplit,
-                    request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.DatasetRef.FromString,
+            'FindSplits': grpc.unary_stream_rpc_method_handler(
+                    servicer.FindSplits,
+                    request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.SerializeToString,
+            ),
+            'AddSplit': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddSplit,
+                    request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
             'GetRoutes': grpc.unary_unary_rpc_method_handler(
@@ -331,7 +348,7 @@ class Coordinator(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
-    def RecordSplit(request,
+    def FindSplits(request,
             target,
             options=(),
             channel_credentials=None,
@@ -341,8 +358,25 @@ class Coordinator(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Coordinator/RecordSplit',
-            shardfeed_dot_v1_dot_coordinator__pb2.DatasetRef.SerializeToString,
+        return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Coordinator/FindSplits',
+            shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.SerializeToString,
+            shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AddSplit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Coordinator/AddSplit',
+            shardfeed_dot_v1_dot_coordinator__pb2.SplitRecord.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

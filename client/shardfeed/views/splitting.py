@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import numbers
 import operator
@@ -11,7 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from shardfeed.arrays import Array, Ints
+from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.order.hashing import derive, mix
 from shardfeed.views.base import View, numbers_in
 from shardfeed.views.subsets import Split, select
@@ -25,18 +26,24 @@ class Rule:
 
     seed: int = 0
     keys: Array | None = None  # sides follow a hash of these alone
+    contents: Seeds | None = None  # or these hashes of the samples' values
     strata: Array | None = None  # each value is shared out in proportion
     groups: Array | None = None  # samples with one value stay together
 
+    def layout(self) -> str:
+        """A hash of which samples share a stratum or a group, or empty if there are none."""
+        numbered = [b"" if values is None else _numbered(values).tobytes() for values in (self.strata, self.groups)]
+        return hashlib.sha256(b"/".join(numbered)).hexdigest()[:32] if any(numbered) else ""
 
-def shares_of(sizes: Iterable[float], total: int, *, by_key: bool = False) -> list[Fraction]:
+
+def shares_of(sizes: Iterable[float], total: int, *, by: str | None = None) -> list[Fraction]:
     """A user's fractions or counts, as exact shares that sum to 1."""
     sizes = numbers_in("sizes", sizes)
     if not sizes or not all(isinstance(size, numbers.Real) and 0 <= float(size) < float("inf") for size in sizes):
         raise ValueError("sizes must be a list of fractions or of counts, none negative, such as [0.9, 0.1]")
     if all(isinstance(size, numbers.Integral) for size in sizes):
-        if by_key:
-            raise ValueError(f'by="key" cannot promise the counts {sizes}; give fractions')
+        if by in ("key", "content"):
+            raise ValueError(f'by="{by}" cannot promise the counts {sizes}; give fractions')
         if sum(sizes) != total:
             raise ValueError(f"the counts {sizes} sum to {sum(sizes)}, but the view has {total} samples")
         return [Fraction(size, total or 1) for size in sizes]
@@ -79,7 +86,10 @@ class _Sides:
         self.cuts = _cuts(shares, len(view))
         self.sides: Ints | None = None  # each sample's; a plain split needs no table
         if rule.keys is not None:
-            self.sides = _by_hash(rule.keys, shares, self.key)
+            hashes = (derive(self.key, str(value)) for value in rule.keys.tolist())
+            self.sides = _by_hash(np.fromiter(hashes, np.uint64, len(view)), shares)
+        elif rule.contents is not None:
+            self.sides = _by_hash(mix(self.key, rule.contents), shares)
         elif len(view) and (rule.strata is not None or rule.groups is not None):
             self.sides = _by_quota(rule, np.diff(self.cuts), self.key)
 
@@ -98,9 +108,8 @@ def _cuts(shares: Sequence[Fraction], total: int) -> list[int]:
     return [0, *(int(share * total) for share in itertools.accumulate(shares))]
 
 
-def _by_hash(keys: Array, shares: Sequence[Fraction], key: int) -> Ints:
-    hashes = np.fromiter((derive(key, str(value)) >> 2 for value in keys.tolist()), np.int64, len(keys))
-    return np.searchsorted(np.array(_cuts(shares, 2**62)[1:]), hashes, side="right")
+def _by_hash(hashes: Seeds, shares: Sequence[Fraction]) -> Ints:
+    return np.searchsorted(np.array(_cuts(shares, 2**62)[1:]), (hashes >> np.uint64(2)).astype(np.int64), side="right")
 
 
 def _by_quota(rule: Rule, sizes: Ints, key: int) -> Ints:

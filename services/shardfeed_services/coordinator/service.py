@@ -49,8 +49,11 @@ class CoordinatorService:
     def GetArrays(self, request: pb.ArrayRefs, _: object) -> Iterator[pb.ArrayChunk]:
         return self._state.arrays.chunks(request.digests)
 
-    def RecordSplit(self, request: pb.DatasetRef, _: object) -> Empty:
-        self._state.splits.record(self._state.datasets.get(request.id), self._state.datasets.place(request.id))
+    def FindSplits(self, request: pb.SplitRecord, _: object) -> Iterator[pb.SplitRecord]:
+        yield from self._state.splits.find(request)
+
+    def AddSplit(self, request: pb.SplitRecord, _: object) -> Empty:
+        self._state.splits.add(request)
         return Empty()
 
     def GetRoutes(self, request: pb.RoutesRequest, _: object) -> pb.Routes:

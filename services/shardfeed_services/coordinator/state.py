@@ -31,7 +31,7 @@ class State:
         self.workers = Workers(db, timing)
         self.datasets = Datasets(db, timing)
         self.arrays = Arrays(db)
-        self.splits = Splits(db, settings.split_ledger)
+        self.splits = Splits(db, self.datasets, settings.split_ledger)
         self.routing = Routing(db, self.datasets, self.workers)
         self.registrar = Registrar(db, self.datasets, self.workers, cluster.connection, timing)
         self.jobs = Jobs(db, lambda: cluster)
