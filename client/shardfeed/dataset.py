@@ -14,6 +14,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
 from shardfeed.cluster import Cluster
 from shardfeed.loader import Loader
+from shardfeed.mixed_fields import MixedFields
 from shardfeed.views import mixing, splitting, subsets, zipping
 from shardfeed.views.base import View
 from shardfeed.views.fields import Field
@@ -26,6 +27,7 @@ class Dataset:
         self._cluster = cluster
         self.view = view
         self.name = name
+        self._mixed_fields = MixedFields(cluster, view)
 
     def __len__(self) -> int:
         return len(self.view)
@@ -38,7 +40,7 @@ class Dataset:
     @property
     def fields(self) -> dict[str, Field]:
         """The schema, by field name."""
-        return {name: Field.from_proto(field) for name, field in self.view.fields.items()}
+        return {name: Field.from_proto(field) for name, field in self._mixed_fields.view.fields.items()}
 
     @property
     def classes(self) -> list[str]:
@@ -52,7 +54,8 @@ class Dataset:
 
     def loader(self, batch_size: int | None = None, **options: Any) -> Loader:
         """Streams batches of `batch_size` samples a rank. See `Loader` for the options."""
-        return Loader(self._cluster, self.view, batch_size, **options)
+        view, options = self._mixed_fields.to_read(options)
+        return Loader(self._cluster, view, batch_size, **options)
 
     @overload
     def __getitem__(self, where: int | np.integer[Any]) -> dict[str, Any]: ...
@@ -91,7 +94,8 @@ class Dataset:
 
     def get(self, positions: ArrayLike, **options: Any) -> Batch:
         """The samples at `positions`, as one batch. It takes a loader's options for fields, padding and transforms."""
-        return reading.get(self._cluster, self.view, self._positions(positions), **options)
+        view, options = self._mixed_fields.to_read(options)
+        return reading.get(self._cluster, view, self._positions(positions), **options)
 
     def column(self, field: str) -> Array:
         """Every sample's value of a scalar or text field."""
@@ -104,7 +108,7 @@ class Dataset:
 
     def lengths(self, field: str) -> Ints:
         """Every sample's length in `field`. It comes from the index: no sample is read."""
-        return reading.lengths(self._cluster, self.view, self._field(field), self._positions(None))
+        return reading.lengths(self._cluster, self._mixed_fields.view, self._field(field), self._positions(None))
 
     def sample_keys(self, positions: ArrayLike | None = None) -> list[str]:
         """The samples' own keys or file names: all of them, or those at `positions`."""
@@ -173,8 +177,8 @@ class Dataset:
         return np.arange(len(self)) if chosen is None else subsets.positions_in(self.view, chosen)
 
     def _field(self, name: str) -> str:
-        if name not in self.view.fields:
-            raise ValueError(f"there is no field {name!r}; the fields are {list(self.view.fields)}")
+        if name not in self.fields:
+            raise ValueError(f"there is no field {name!r}; the fields are {list(self.fields)}")
         return name
 
     def _rule(
@@ -221,7 +225,8 @@ def mix(
     """Interleaves views so that every short stretch holds them in proportion to `weights`.
 
     Its length is the least that holds every sample of every view; the views that run out sooner go round again.
-    It has the fields that all the views share.
+    It has the fields that all the views share, and `labels` if some have them for next-token prediction. If that
+    leaves out other labels, masks, arrays or images, reading it needs `fields=`.
 
     Args:
         by: What the weights count. Views whose samples vary in length must say.

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shardfeed/v1/view.proto\x12\x0cshardfeed.v1\"\xde\x05\n\x04View\x12\x11\n\x07\x64\x61taset\x18\x01 \x01(\tH\x00\x12)\n\x05slice\x18\x02 \x01(\x0b\x32\x18.shardfeed.v1.View.SliceH\x00\x12\x31\n\tselection\x18\x03 \x01(\x0b\x32\x1c.shardfeed.v1.View.SelectionH\x00\x12)\n\x05split\x18\x04 \x01(\x0b\x32\x18.shardfeed.v1.View.SplitH\x00\x12%\n\x03zip\x18\x05 \x01(\x0b\x32\x16.shardfeed.v1.View.ZipH\x00\x12%\n\x03mix\x18\x06 \x01(\x0b\x32\x16.shardfeed.v1.View.MixH\x00\x1aW\n\x05Slice\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05start\x18\x02 \x01(\x04\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1aP\n\tSelection\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x11\n\tpositions\x18\x02 \x01(\t\x12\x0c\n\x04salt\x18\x03 \x01(\x04\x1aV\n\x05Split\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x0b\n\x03key\x18\x02 \x01(\x04\x12\r\n\x05start\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1ao\n\x03Zip\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Zip.Member\x1a\x38\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x1ap\n\x03Mix\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Mix.Member\x1a\x39\n\x06Member\x12 \n\x04view\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x42\x06\n\x04kindb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shardfeed/v1/view.proto\x12\x0cshardfeed.v1\"\x8a\x06\n\x04View\x12\x11\n\x07\x64\x61taset\x18\x01 \x01(\tH\x00\x12)\n\x05slice\x18\x02 \x01(\x0b\x32\x18.shardfeed.v1.View.SliceH\x00\x12\x31\n\tselection\x18\x03 \x01(\x0b\x32\x1c.shardfeed.v1.View.SelectionH\x00\x12)\n\x05split\x18\x04 \x01(\x0b\x32\x18.shardfeed.v1.View.SplitH\x00\x12%\n\x03zip\x18\x05 \x01(\x0b\x32\x16.shardfeed.v1.View.ZipH\x00\x12%\n\x03mix\x18\x06 \x01(\x0b\x32\x16.shardfeed.v1.View.MixH\x00\x1aW\n\x05Slice\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05start\x18\x02 \x01(\x04\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1aP\n\tSelection\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x11\n\tpositions\x18\x02 \x01(\t\x12\x0c\n\x04salt\x18\x03 \x01(\x04\x1aV\n\x05Split\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x0b\n\x03key\x18\x02 \x01(\x04\x12\r\n\x05start\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1ao\n\x03Zip\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Zip.Member\x1a\x38\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x1a\x9b\x01\n\x03Mix\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Mix.Member\x12\x13\n\x0btoken_field\x18\x02 \x01(\t\x1aO\n\x06Member\x12 \n\x04view\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x14\n\x0ctoken_weight\x18\x03 \x01(\x01\x42\x06\n\x04kindb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,7 +22,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardfeed.v1.view_pb2', _gl
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_VIEW']._serialized_start=42
-  _globals['_VIEW']._serialized_end=776
+  _globals['_VIEW']._serialized_end=820
   _globals['_VIEW_SLICE']._serialized_start=284
   _globals['_VIEW_SLICE']._serialized_end=371
   _globals['_VIEW_SELECTION']._serialized_start=373
@@ -33,8 +33,8 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_VIEW_ZIP']._serialized_end=654
   _globals['_VIEW_ZIP_MEMBER']._serialized_start=598
   _globals['_VIEW_ZIP_MEMBER']._serialized_end=654
-  _globals['_VIEW_MIX']._serialized_start=656
-  _globals['_VIEW_MIX']._serialized_end=768
-  _globals['_VIEW_MIX_MEMBER']._serialized_start=711
-  _globals['_VIEW_MIX_MEMBER']._serialized_end=768
+  _globals['_VIEW_MIX']._serialized_start=657
+  _globals['_VIEW_MIX']._serialized_end=812
+  _globals['_VIEW_MIX_MEMBER']._serialized_start=733
+  _globals['_VIEW_MIX_MEMBER']._serialized_end=812
 # @@protoc_insertion_point(module_scope)

@@ -51,17 +51,21 @@ class View(_message.Message):
         members: _containers.RepeatedCompositeFieldContainer[View.Zip.Member]
         def __init__(self, members: _Optional[_Iterable[_Union[View.Zip.Member, _Mapping]]] = ...) -> None: ...
     class Mix(_message.Message):
-        __slots__ = ("members",)
+        __slots__ = ("members", "token_field")
         class Member(_message.Message):
-            __slots__ = ("view", "count")
+            __slots__ = ("view", "count", "token_weight")
             VIEW_FIELD_NUMBER: _ClassVar[int]
             COUNT_FIELD_NUMBER: _ClassVar[int]
+            TOKEN_WEIGHT_FIELD_NUMBER: _ClassVar[int]
             view: View
             count: int
-            def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+            token_weight: float
+            def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., count: _Optional[int] = ..., token_weight: _Optional[float] = ...) -> None: ...
         MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        TOKEN_FIELD_FIELD_NUMBER: _ClassVar[int]
         members: _containers.RepeatedCompositeFieldContainer[View.Mix.Member]
-        def __init__(self, members: _Optional[_Iterable[_Union[View.Mix.Member, _Mapping]]] = ...) -> None: ...
+        token_field: str
+        def __init__(self, members: _Optional[_Iterable[_Union[View.Mix.Member, _Mapping]]] = ..., token_field: _Optional[str] = ...) -> None: ...
     DATASET_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SELECTION_FIELD_NUMBER: _ClassVar[int]

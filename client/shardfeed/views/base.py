@@ -27,7 +27,13 @@ class Branch:
     """Where the rows of one source of a view come from. Several datasets are a zip."""
 
     datasets: tuple[dataset_pb2.Dataset, ...]
-    fields: dict[str, tuple[int, str]]  # the view's name for a field -> (index in `datasets`, its name there)
+    fields: dict[str, tuple[int, str]]
+    """The view's name for a field -> (index in `datasets`, its name there). In a mix, other branches may lack it."""
+
+    def stored(self, name: str) -> dataset_pb2.Field:
+        """A field as its dataset has it."""
+        number, own = self.fields[name]
+        return next(field for field in self.datasets[number].fields if field.name == own)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,38 +17,47 @@ from shardfeed.order.hashing import derive
 from shardfeed.order.permutation import permute
 from shardfeed.v1 import view_pb2
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.views.base import Branch, Resolved, Shuffler, View, fingerprint_of, numbers_in
+from shardfeed.views.base import Resolved, Shuffler, View, fingerprint_of, numbers_in
 from shardfeed.views.interleaving import MAX_PERIOD, places_of, sources_at
 
 # A larger source's mean length is taken from this many samples, so that making a mix takes bounded time.
 MEASURED_SAMPLES = 1 << 18
 
+# (view, field, positions) -> the lengths of those samples
+Lengths: TypeAlias = Callable[[View, str, Ints], Ints]
+
+
+@dataclass(frozen=True)
+class TokenWeights:
+    """What a mix by tokens was asked for."""
+
+    field: str
+    weights: tuple[float, ...]
+
 
 class Mix(View):
     """Member i fills counts[i] evenly spread positions with its samples in order, going round again if need be."""
 
-    def __init__(self, members: Sequence[View], counts: Sequence[int]) -> None:
+    def __init__(self, members: Sequence[View], counts: Sequence[int], tokens: TokenWeights | None = None) -> None:
         lengths = [len(view) for view in members]
         if not members or not all(0 < length <= count for length, count in zip(lengths, counts, strict=True)):
             raise ValueError(f"a mix needs views that are not empty and fit its counts {counts}, got lengths {lengths}")
         if sum(counts) > MAX_PERIOD:
             raise ValueError(f"the mix would have {sum(counts)} samples, over the limit of 2**53; even out the weights")
         super().__init__(sum(counts), members)
-        self._members, self._counts = list(members), list(counts)
+        self.members, self.counts, self.tokens = list(members), list(counts), tokens
         self._first_branches = list(itertools.accumulate((len(view.branches) for view in members), initial=0))
         self.fingerprint = fingerprint_of("mix", *(view.fingerprint for view in members), *counts)
         self.distinct = False
-        self.fields = {name: _merged([view.fields[name] for view in members]) for name in _shared_fields(members)}
-        self.branches = tuple(
-            Branch(branch.datasets, {name: branch.fields[name] for name in self.fields})
-            for view in members
-            for branch in view.branches
-        )
+        self.fields = {name: merged_field([view.fields[name] for view in members]) for name in _shared_fields(members)}
+        self.branches = tuple(branch for view in members for branch in view.branches)
+        if tokens and not (tokens.field in self.fields and all(0 < it < float("inf") for it in tokens.weights)):
+            raise ValueError(f"a mix by tokens needs one of the fields {list(self.fields)} and weights; got {tokens}")
 
     def resolve(self, positions: Ints) -> list[Resolved]:
         resolved = []
-        for member, rows, turns in sources_at(self._counts, positions):
-            view = self._members[member]
+        for member, rows, turns in sources_at(self.counts, positions):
+            view = self.members[member]
             for found in view.resolve(turns % len(view)):
                 own = rows if found.rows is None else rows[found.rows]
                 branch = self._first_branches[member] + found.branch
@@ -56,17 +67,18 @@ class Mix(View):
     def draw(self, stream: Ints, shuffler: Shuffler) -> Ints:
         """Keeps the sources' turns, and shuffles within each. A sample is named by the first position that has it."""
         positions = np.empty(len(stream), np.int64)
-        for member, rows, turns in sources_at(self._counts, stream):
-            drawn = self._members[member].draw(turns, _tagged(shuffler, f"source {member}/"))
-            positions[rows] = places_of(self._counts, member, drawn)
+        for member, rows, turns in sources_at(self.counts, stream):
+            drawn = self.members[member].draw(turns, _tagged(shuffler, f"source {member}/"))
+            positions[rows] = places_of(self.counts, member, drawn)
         return positions
 
     def to_proto(self, arrays: dict[str, bytes]) -> view_pb2.View:
+        field, weights = (self.tokens.field, self.tokens.weights) if self.tokens else ("", [0.0] * len(self.members))
         members = [
-            view_pb2.View.Mix.Member(view=view.to_proto(arrays), count=count)
-            for view, count in zip(self._members, self._counts, strict=True)
+            view_pb2.View.Mix.Member(view=view.to_proto(arrays), count=count, token_weight=weight)
+            for view, count, weight in zip(self.members, self.counts, weights, strict=True)
         ]
-        return view_pb2.View(mix=view_pb2.View.Mix(members=members))
+        return view_pb2.View(mix=view_pb2.View.Mix(members=members, token_field=field))
 
 
 def blend(
@@ -74,7 +86,7 @@ def blend(
     weights: Sequence[float],
     by: str | None,
     field: str | None,
-    lengths: Callable[[View, str, Ints], Ints],
+    lengths: Lengths,
 ) -> Mix:
     """The shortest mix with these proportions that holds every sample of every view."""
     weights = numbers_in("weights", weights)
@@ -84,7 +96,7 @@ def blend(
         raise ValueError(f"weights must be positive numbers, got {weights}; leave out a view that has none")
     if not all(views):
         raise ValueError(f"view {[len(view) for view in views].index(0)} of the mix is empty; leave it out")
-    shared = {name: _merged([view.fields[name] for view in views]) for name in _shared_fields(views)}
+    shared = {name: merged_field([view.fields[name] for view in views]) for name in _shared_fields(views)}
     sequences = [name for name, found in shared.items() if found.shape and not found.channels_last]
     ragged = [name for name in sequences if shared[name].shape[0] == -1]
     if by is None and ragged:
@@ -93,12 +105,31 @@ def blend(
         raise ValueError(f'by is {by!r}, expected "samples" or "tokens"')
     shares = [Fraction(str(weight)) for weight in weights]
     if by == "tokens":
-        counted = _token_field(field, sequences, ragged)
-        shares = [share / _mean_length(view, counted, lengths) for share, view in zip(shares, views, strict=True)]
-    elif field is not None:
+        tokens = TokenWeights(_token_field(field, sequences, ragged), tuple(map(float, weights)))
+        measured = [measure(view, tokens.field, lengths) for view in views]
+        return shortest(views, sample_shares(shares, measured, tokens.field), tokens)
+    if field is not None:
         raise ValueError(f'field={field!r} says which tokens to count, so it needs by="tokens"')
+    return shortest(views, shares)
+
+
+def shortest(views: Sequence[View], shares: Sequence[Fraction], tokens: TokenWeights | None = None) -> Mix:
+    """The shortest mix with these proportions of samples that holds every sample of every view."""
     scale = max(len(view) / share for view, share in zip(views, shares, strict=True))
-    return Mix(views, [round(share * scale) for share in shares])
+    return Mix(views, [round(share * scale) for share in shares], tokens)
+
+
+def measure(view: View, field: str, lengths: Lengths) -> Ints:
+    """The lengths from which a source's mean length is taken."""
+    measured = permute(len(view), derive("mean length"), np.arange(min(len(view), MEASURED_SAMPLES)))
+    return lengths(view, field, np.sort(measured)).clip(0)
+
+
+def sample_shares(token_shares: Sequence[Fraction], measured: Sequence[Ints], field: str) -> list[Fraction]:
+    """The proportions of samples that give these proportions of tokens."""
+    if not all(each.any() for each in measured):
+        raise ValueError(f"a view of the mix has no tokens in {field!r}; leave it out")
+    return [share * len(each) / int(each.sum()) for share, each in zip(token_shares, measured, strict=True)]
 
 
 def _tagged(shuffler: Shuffler, prefix: str) -> Shuffler:
@@ -115,14 +146,6 @@ def _token_field(field: str | None, sequences: list[str], ragged: list[str]) -> 
     return candidates[0]
 
 
-def _mean_length(view: View, field: str, lengths: Callable[[View, str, Ints], Ints]) -> Fraction:
-    measured = permute(len(view), derive("mean length"), np.arange(min(len(view), MEASURED_SAMPLES)))
-    tokens = int(lengths(view, field, np.sort(measured)).clip(0).sum())
-    if not tokens:
-        raise ValueError(f"a view of the mix has no tokens in {field!r}; leave it out")
-    return Fraction(tokens, len(measured))
-
-
 def _shared_fields(views: Sequence[View]) -> list[str]:
     shared = [name for name in views[0].fields if all(name in view.fields for view in views)]
     if not shared:
@@ -130,7 +153,7 @@ def _shared_fields(views: Sequence[View]) -> list[str]:
     return shared
 
 
-def _merged(fields: Sequence[Field]) -> Field:
+def merged_field(fields: Sequence[Field]) -> Field:
     """The field that can hold the values of them all."""
     merged = Field()
     merged.CopyFrom(fields[0])

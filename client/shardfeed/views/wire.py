@@ -8,7 +8,7 @@ import numpy as np
 
 from shardfeed.v1 import dataset_pb2, view_pb2
 from shardfeed.views.base import View
-from shardfeed.views.mixing import Mix
+from shardfeed.views.mixing import Mix, TokenWeights
 from shardfeed.views.subsets import Selection, Slice, Split
 from shardfeed.views.whole import Whole
 from shardfeed.views.zipping import Zip
@@ -45,7 +45,9 @@ def from_proto(
                     raise ValueError(f"the members of a zip need different names, got {names}")
                 return Zip(dict(zip(names, parents, strict=True)))
             case "mix":
-                return Mix(parents, [member.count for member in node.mix.members])
+                weights = tuple(member.token_weight for member in node.mix.members)
+                tokens = TokenWeights(node.mix.token_field, weights) if node.mix.token_field else None
+                return Mix(parents, [member.count for member in node.mix.members], tokens)
         raise ValueError("the view is empty, or of a kind that this version does not know; set View.dataset")
 
     return build(message)
