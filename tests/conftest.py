@@ -20,6 +20,6 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def feed(private_home):
-    """One real cluster with two workers. A new loader on data that another test has read carries on from its epoch."""
+    """One real cluster with two workers. A new loader on data that another test has read goes on from its samples."""
     with shardfeed.local(workers=2) as cluster:
         yield cluster

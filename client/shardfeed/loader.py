@@ -17,7 +17,8 @@ from shardfeed.epochs import Epochs
 from shardfeed.lightning import follow_calling_trainer
 from shardfeed.order.settings import Order
 from shardfeed.packing import packed_fields
-from shardfeed.ranks import check_ranks, place
+from shardfeed.placing import Placer
+from shardfeed.ranks import check_ranks
 from shardfeed.stats import Stats
 from shardfeed.views.base import View
 
@@ -36,6 +37,8 @@ _MAX_EPOCH = 2**40
 
 class Loader:
     """One rank's batches of a view. Each iteration over it is the next epoch.
+
+    Unless it is given an epoch or a state, its samples go on from where the Feed's last loader on this view stopped.
 
     Order: `shuffle`, `seed`, `epoch`, `rank`, `world_size`, `process_group`, `partition`, `last_batch`, `wrap`,
     `epoch_size`, `sampling`, `weights`, `bucket_by`, `max_tokens`, `pack`, `pack_mode`, `pack_separator`,
@@ -75,12 +78,13 @@ class Loader:
                 raise ValueError("max_tokens cannot go with pad_to, which makes all rows one length; give a batch_size")
             multiple = padding.multiple if padding else 1
             order = dataclasses.replace(order, max_length=contents.truncation(measured), length_multiple=multiple or 1)
-        # The ranks as they stand now, only to check the options early. They are settled at first use.
+        placer = Placer(rank, world_size, process_group)
+        # The ranks as they stand now, only to check the options early. They are looked for again at each use.
         with suppress(ValueError):
-            order = dataclasses.replace(order, world_size=place(rank, world_size, process_group).world_size)
+            order = dataclasses.replace(order, world_size=placer.current().world_size)
         order.check(view)
         self.batch_size = order.batch_size
-        self._epochs = Epochs(cluster, view, order, contents, (rank, world_size, process_group), job)
+        self._epochs = Epochs(cluster, view, order, contents, placer, job)
         self._functions: tuple[Callable[[Any], Any], ...] = ()
         if epoch is not None:
             self.set_epoch(epoch)
@@ -96,7 +100,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that is running or was left early; once it is exhausted, the next."""
+        """The epoch that is running or was left early; once it is exhausted, the next. A new loader's is 0."""
         return self._epochs.position.epoch
 
     @property

@@ -23,6 +23,7 @@ from shardfeed.contents import Contents
 from shardfeed.device.delivery import Delivery
 from shardfeed.errors import ConflictError
 from shardfeed.job import Job, Tally
+from shardfeed.order.offset import Offset
 from shardfeed.order.plan import Plan
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor, Steps
@@ -40,10 +41,10 @@ _STALE_LENGTH = (
 )
 
 
-def plan_of(cluster: Cluster, view: View, order: Order, timeout: float, stop: threading.Event) -> Plan:
+def plan_of(cluster: Cluster, view: View, order: Order, offset: Offset, timeout: float, stop: threading.Event) -> Plan:
     """A plan that reads its lengths from the cluster. Packing would drop a sample with none, so that is an error."""
     lengths = functools.partial(reading.lengths, cluster, view, strict=bool(order.pack), timeout=timeout, stop=stop)
-    return Plan(view, order, lengths)
+    return Plan(view, order, lengths, offset)
 
 
 class Run:
@@ -54,17 +55,21 @@ class Run:
         cluster: Cluster,
         view: View,
         order: Order,
+        offset: Offset,
         placement: Placement,
         name: str | None,
         contents: Contents,
         delivery: Delivery,
     ) -> None:
         self.pid = os.getpid()
-        self.job = Job(cluster, view, order, placement, name, contents.timeout)
+        self.job = Job(cluster, view, order, offset, placement, name, contents.timeout)
         self.order = dataclasses.replace(order, seed=self.job.seed)
         self._rank = placement.rank
         self._closed = threading.Event()
-        self._plan = plan_of(cluster, view, self.order, contents.timeout, self._closed)
+        self._plan_at = functools.partial(
+            plan_of, cluster, view, self.order, timeout=contents.timeout, stop=self._closed
+        )
+        self._plan = self._plan_at(offset)
         fetcher = contents.fetcher(cluster, (placement.rank, placement.world_size))
         self.meter = Meter(fetcher.costs)
         self._assembler = Assembler(fetcher, self.order)
@@ -78,6 +83,14 @@ class Run:
         if not (order.max_tokens or order.pack):  # those would have to plan the whole epoch
             self.job.steps = self.count(0)
         self.job.diagnosis = self.meter.diagnosis
+
+    def move(self, offset: Offset) -> None:
+        """Numbers epochs from another offset."""
+        if offset != self.job.offset:
+            self._report_end()
+            self._stop_fetching()
+            self._plan = self._plan_at(offset)
+            self.job.move(offset)
 
     def count(self, epoch: int) -> int:
         """The steps in an epoch."""

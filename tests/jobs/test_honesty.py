@@ -146,8 +146,27 @@ def test_ranks_that_rebuild_their_loaders_may_run_epochs_apart(numbers, name):
                 ids(loader)
     with rebuilt(0) as ahead, rebuilt(1) as behind:
         ahead.peek(), behind.peek()
-        assert (ahead.epoch, behind.epoch) == (4, 2)
+        assert [(each.epoch, each.state_dict()["earlier_epochs"]) for each in (ahead, behind)] == [(0, 4), (0, 2)]
         assert len(ids(ahead) + ids(behind)) == 101
+
+
+@pytest.mark.parametrize("lead", [0, 1])
+def test_ranks_that_stopped_a_short_epoch_at_different_steps_cannot_go_on_from_there(numbers, name, lead):
+    def both():
+        return [numbers.loader(2, rank=rank, world_size=2, job=name, epoch_size=40) for rank in (0, 1)]
+
+    first, second = both()
+    with first, second:
+        seen = ids(first, 5) + ids(second, 5 + lead)
+    first, second = both()
+    with first, second:
+        second.peek()
+        seen += ids(first)
+        if lead:
+            with pytest.raises(ConflictError, match="4 samples apart"):
+                ids(second)
+        else:
+            assert len({*seen, *ids(second)}) == 60
 
 
 def test_ranks_may_look_before_they_all_load_a_checkpoint(ranks, numbers):

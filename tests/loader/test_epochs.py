@@ -39,15 +39,6 @@ def test_taking_exactly_len_batches_moves_on_as_exhausting_does(data):
     assert taken == [digest(batch) for batch in itertools.islice(data.loader(5, epoch=0).stream(), 15)]
 
 
-def test_a_rebuilt_loader_carries_on_and_two_made_together_agree(data):
-    short = [np.concatenate([batch.ids for batch in data.loader(2, epoch_size=4)]) for _ in range(5)]
-    assert len(set(np.concatenate(short))) == 20
-    first, second = data.loader(2, epoch_size=4), data.loader(2, epoch_size=4)
-    assert places(first) == places(second) == [(5, 0), (5, 1)]
-    assert data.loader(2, epoch_size=4, seed=1).epoch == data.loader(2, epoch_size=4, epoch=0).epoch == 0
-    assert data.loader(2, epoch_size=4, rank=1, world_size=2).epoch == 0
-
-
 def test_an_overtaken_iterator_raises(data):
     loader = data.loader(5)
     old = iter(loader)

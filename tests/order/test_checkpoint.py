@@ -113,7 +113,7 @@ def test_a_state_of_version_one_still_loads():
         "pack": null, "pack_mode": null, "pack_separator": null, "pack_overlap": false, "max_length": null,
         "length_multiple": 1}}"""
     )
-    assert checkpoint.load(state, view_of(10), Order(3, seed=7)) == (Cursor(2, 1, 4), 7)
+    assert checkpoint.load(state, view_of(10), Order(3, seed=7)) == (Cursor(2, 1, 4), 7, (0, 0))
     assert checkpoint.load(state, view_of(10), Order(3, seed=None, max_length=5))[1] == 7
 
 
@@ -144,7 +144,9 @@ def test_a_difference_that_affects_order_is_refused_with_both_values(saved, curr
     ("change", "error", "message"),
     [
         ({"view": "other"}, ConflictError, "other.*of 50"),
-        ({"version": 2}, ConflictError, "version 2.*version 1"),
+        ({"version": 3}, ConflictError, "version 3.*version 2"),
+        ({"version": 2}, ValueError, "lacks.*earlier_epochs"),
+        ({"version": 2, "earlier_epochs": -1, "moved_places": -1}, ValueError, "earlier_epochs is -1"),
         ({"step": -1}, ValueError, "step is -1"),
         ({"offset": "3"}, ValueError, "offset is '3'"),
         ({"order": {}}, ValueError, "order is {}"),

@@ -61,13 +61,14 @@ class Ledger:
         with self._lock:
             return [start for start in self._starts if trained or start.trained]
 
-    def begin(self, epoch: int, step: int) -> Tally:
-        """Ends the reading in progress, and starts one."""
+    def begin(self, epoch: int, step: int, places: int = 0) -> Tally:
+        """Ends the reading in progress, and starts one. `places` is that of the loader's offset."""
         with self._lock:
             if self._tally is not None:
                 self._end_reading(self._tally)
-            if not (self._tally and self._starts[-1].trained and (epoch, step) == (self._before.epoch + 1, 0)):
-                self._starts.append(jobs_pb2.Start(epoch=epoch, step=step))
+            last = self._starts[-1] if self._tally else None
+            if not (last and last.trained and (epoch, step, places) == (self._before.epoch + 1, 0, last.places)):
+                self._starts.append(jobs_pb2.Start(epoch=epoch, step=step, places=places))
                 if len(self._starts) > STARTS_LISTED:
                     del self._starts[STARTS_LISTED // 2]
             self._unfinished = {number: stop for number, stop in self._unfinished.items() if number < epoch}

@@ -15,11 +15,12 @@ from shardfeed.job.identity import expects_company, identify, why_apart
 from shardfeed.job.ledger import Ledger, Tally, furthest
 from shardfeed.job.reporter import Rates, Reporter
 from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
-from shardfeed.v1 import jobs_pb2
+from shardfeed.v1 import jobs_pb2, order_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 
 if TYPE_CHECKING:
     from shardfeed.cluster import Cluster
+    from shardfeed.order.offset import Offset
     from shardfeed.order.settings import Order
     from shardfeed.ranks import Placement
     from shardfeed.views.base import View
@@ -39,11 +40,19 @@ class Job:
     """Joins a job, holds its epoch seeds, and reports progress from a thread of its own.
 
     Only joining, and an epoch far from any asked for before, need the coordinator. A forked child gets the same seeds
-    and reports nothing: the rank is still its parent.
+    and reports nothing: the rank is still its parent. Callers number epochs as the loader does, from its offset, and
+    the ledger as the stream does.
     """
 
     def __init__(
-        self, cluster: Cluster, view: View, order: Order, placement: Placement, name: str | None, timeout: float
+        self,
+        cluster: Cluster,
+        view: View,
+        order: Order,
+        offset: Offset,
+        placement: Placement,
+        name: str | None,
+        timeout: float,
     ) -> None:
         if name is not None:
             check_name(name)
@@ -59,6 +68,7 @@ class Job:
         self.steps = 0
         """The steps in an epoch, for progress bars, if the loader knows them without planning it."""
         self._cluster, self._view, self._order, self._placement = cluster, view, order, placement
+        self.offset = self._offset_told = offset
         self._timeout = timeout
         self._unnamed = name is None
         self._settings = settings_of(view, order)
@@ -91,12 +101,19 @@ class Job:
 
     def epoch_seed(self, epoch: int) -> int:
         """The seed that the coordinator issued for an epoch. Safe for threads."""
-        self._latest_epoch = epoch
+        self._latest_epoch = epoch = epoch + self.offset.epochs
         return self._seed_block(epoch // SEED_BLOCK, self._timeout)[epoch % SEED_BLOCK]
 
     def begin(self, epoch: int, step: int) -> Tally:
         """Starts a reading of an epoch, whether or not the last was finished."""
-        return self._ledger.begin(epoch, step) if self._active() else Tally(step)
+        earlier, places = self.offset
+        return self._ledger.begin(earlier + epoch, step, places) if self._active() else Tally(step)
+
+    def move(self, offset: Offset) -> None:
+        """Changes the offset, here and in the job's record."""
+        self.offset = offset
+        if self._active():
+            self._reporter.flush()
 
     def reach_end(self, dropped: int) -> None:
         """Notes that the epoch's last batch is being handed over. The caller may never ask for another."""
@@ -149,6 +166,7 @@ class Job:
             settings=self._settings,
             held_seed=held_seed,
             generated_name=self._unnamed,
+            offset=order_pb2.Offset(**self.offset._asdict()),
         )
         self._cluster.put_arrays(arrays, timeout)
         reply: jobs_pb2.JoinReply = self._call("Join", request, timeout)
@@ -183,6 +201,7 @@ class Job:
 
     def _exchange(self, closing: bool) -> None:
         """Runs on the reporter's thread."""
+        offset = self.offset
         try:
             if closing:
                 report = self._report(left=True)
@@ -193,6 +212,7 @@ class Job:
         except Exception:
             self._ledger.resend()
             raise
+        self._offset_told = offset
         self._note_company(reply.ranks_joined)
         conflict = self._tell_predecessors_job() or reply.conflict
         if conflict and self.failure is None:
@@ -208,6 +228,9 @@ class Job:
         status = report.status
         status.ticket.CopyFrom(self._ticket)
         status.left = left
+        status.earlier_epochs = self.offset.epochs
+        if self.offset != self._offset_told:
+            report.offset.CopyFrom(order_pb2.Offset(**self.offset._asdict()))
         status.steps = self.steps or status.steps
         status.bottleneck, status.failovers = self.diagnosis()
         self._rates.fill(status)

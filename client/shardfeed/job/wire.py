@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from shardfeed.order.offset import Offset
 from shardfeed.order.settings import Order
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
@@ -47,8 +48,13 @@ def open_job(cluster: Cluster, job: jobs_pb2.Job | jobs_pb2.JoinRequest) -> tupl
     return view, order
 
 
-def fetch_job(cluster: Cluster, name: str, epoch: int) -> tuple[View, Order, int]:
+def offset_of(job: jobs_pb2.Job) -> Offset:
+    """Where the job's epoch 0 lies."""
+    return Offset(job.offset.epochs, job.offset.places)
+
+
+def fetch_job(cluster: Cluster, name: str, epoch: int) -> tuple[View, Order, Offset, int]:
     """What a job reads, with the seed of one epoch."""
     job = cluster.connection.call(JobsStub, "GetJob", jobs_pb2.JobRef(name=name))
     record = cluster.connection.call(JobsStub, "GetEpoch", jobs_pb2.EpochRef(job=name, epoch=epoch))
-    return *open_job(cluster, job), record.seed
+    return *open_job(cluster, job), offset_of(job), record.seed

@@ -13,6 +13,7 @@ from shardfeed.order.best_fit import best_fit_rows
 from shardfeed.order.buckets import Buckets
 from shardfeed.order.budget import budget_steps
 from shardfeed.order.concatenate import concatenated_count, concatenated_rows
+from shardfeed.order.offset import NO_OFFSET, Offset
 from shardfeed.order.rows import row_steps
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor, Steps, Totals
@@ -32,10 +33,12 @@ class Plan:
     Under a budget or packing, `count` and `seek` plan the epoch from its start. Nothing else does.
     """
 
-    def __init__(self, view: View, order: Order, lengths: Callable[[str, Ints], Ints]) -> None:
+    def __init__(
+        self, view: View, order: Order, lengths: Callable[[str, Ints], Ints], offset: Offset = NO_OFFSET
+    ) -> None:
         order.check(view)
         self.view, self.order = view, order
-        self._stream, self._lengths, self._field = Stream(view, order), lengths, order.length_field(view)
+        self._stream, self._lengths, self._field = Stream(view, order, offset), lengths, order.length_field(view)
         self._steps_vary = bool(order.max_tokens or order.pack)
         self._totals: dict[tuple[int, int], Totals] = {}  # by epoch and seed
         self._lock = threading.Lock()
@@ -91,7 +94,8 @@ class Plan:
         return self._varying_steps(epoch, cursor, rank) if self._steps_vary else self._even_steps(epoch, cursor, rank)
 
     def _epoch(self, number: int, seed: int, rank: int) -> Epoch:
-        slices = {"global": None, "sticky": rank, "rotate": (rank + number) % self.order.world_size}
+        turn = number + self._stream.offset.epochs
+        slices = {"global": None, "sticky": rank, "rotate": (rank + turn) % self.order.world_size}
         return Epoch(self._stream, number, seed, slices[self.order.partition])
 
     def _cuts(self, epoch: Epoch, offset: int = 0) -> Cuts:

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardfeed.arrays import Ints, Seeds
 from shardfeed.order.hashing import derive, epoch_seeds, mix
+from shardfeed.order.offset import NO_OFFSET, Offset, epoch_start
 from shardfeed.order.permutation import permute
 from shardfeed.order.settings import MAX_PLACE, Order
 from shardfeed.order.shuffles import WeightedDraws, permute_blocks
@@ -20,17 +21,20 @@ if TYPE_CHECKING:
 class Stream:
     """What all epochs of one view and order share."""
 
-    def __init__(self, view: View, order: Order) -> None:
+    def __init__(self, view: View, order: Order, offset: Offset = NO_OFFSET) -> None:
         if order.seed is None:
             raise ValueError("seed is None; a plan needs the seed that the coordinator drew")
-        self.view, self.order, self.seed = view, order, order.seed
+        self.view, self.order, self.seed, self.offset = view, order, order.seed, offset
         self.epoch_length = order.epoch_length(len(view))
         self.permute = permute_blocks if order.shuffle == "blocks" else permute
         self.choose = self.permute if order.weights is None else WeightedDraws(order.weights)
 
 
 class Epoch:
-    """One epoch of the stream, or of one slice's stream. Its places run from 0 to `length`."""
+    """One epoch of the stream, or of one slice's stream. Its places run from 0 to `length`.
+
+    `number` is the loader's own, from which the stream's offset leads to the stream's.
+    """
 
     def __init__(self, stream: Stream, number: int, seed: int, slice_number: int | None = None) -> None:
         self.number, self.seed = number, seed
@@ -46,19 +50,15 @@ class Epoch:
             self.first_place = self._low if order.epoch_size is None else slice_number * self.length
         # A pass covers the view or the slice, or else the fixed subset of it.
         self._pass_length = self.length if order.sampling == "fixed" else self._size
-        self._start = number * self.length
-        if order.wrap:
-            step = order.global_size
-            if order.last_batch == "fill":
-                self._start, end = (-(-bound * self.length // step) * step for bound in (number, number + 1))
-                self.length = end - self._start
-            else:
-                self._start = number * -(-self.length // step) * step
-        if not 0 <= self._start <= MAX_PLACE - self.length:
+        earlier, moved = stream.offset
+        self._start, end = (epoch_start(order, self.length, number + earlier + each) + moved for each in (0, 1))
+        if order.wrap and order.last_batch == "fill":
+            self.length = end - self._start
+        if number < 0 or not 0 <= self._start <= MAX_PLACE - self.length:
             raise ValueError(f"epoch is {number}; expected 0 or more, and an epoch within the stream's 2^62 positions")
         # An epoch that begins a pass of its own is keyed by the issued seed. One that shares passes with its neighbours
         # needs theirs too. Pass p has epoch p's seed, so both ways give the same stream.
-        whole_pass = self.length == self._pass_length and not order.wrap and not stream.view.mixed
+        whole_pass = self.length == self._pass_length and not (order.wrap or stream.view.mixed or moved)
         self._own_pass = order.sampling == "fresh" or whole_pass
         if self._own_pass:
             self._start = 0

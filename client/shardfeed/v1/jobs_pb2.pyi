@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("name", "view", "order", "rank", "member", "settings", "held_seed", "generated_name")
+    __slots__ = ("name", "view", "order", "rank", "member", "settings", "held_seed", "generated_name", "offset")
     class SettingsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class JoinRequest(_message.Message):
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     HELD_SEED_FIELD_NUMBER: _ClassVar[int]
     GENERATED_NAME_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     name: str
     view: _view_pb2.View
     order: _order_pb2.Order
@@ -32,7 +33,8 @@ class JoinRequest(_message.Message):
     settings: _containers.ScalarMap[str, str]
     held_seed: int
     generated_name: bool
-    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., held_seed: _Optional[int] = ..., generated_name: bool = ...) -> None: ...
+    offset: _order_pb2.Offset
+    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., rank: _Optional[int] = ..., member: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., held_seed: _Optional[int] = ..., generated_name: bool = ..., offset: _Optional[_Union[_order_pb2.Offset, _Mapping]] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("seed", "ticket", "epochs_kept", "epoch_seeds", "ranks_joined")
@@ -117,17 +119,19 @@ class Skip(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("epoch", "step", "trained")
+    __slots__ = ("epoch", "step", "trained", "places")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     TRAINED_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     step: int
     trained: bool
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., trained: bool = ...) -> None: ...
+    places: int
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., trained: bool = ..., places: _Optional[int] = ...) -> None: ...
 
 class RankStatus(_message.Message):
-    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "skips", "left", "seen", "steps", "starts")
+    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "skips", "left", "seen", "steps", "starts", "earlier_epochs")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +147,7 @@ class RankStatus(_message.Message):
     SEEN_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_EPOCHS_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     epoch: int
     step: int
@@ -158,19 +163,22 @@ class RankStatus(_message.Message):
     seen: float
     steps: int
     starts: _containers.RepeatedCompositeFieldContainer[Start]
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ..., starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ...) -> None: ...
+    earlier_epochs: int
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ..., starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., earlier_epochs: _Optional[int] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("job", "status", "epochs", "glanced")
+    __slots__ = ("job", "status", "epochs", "glanced", "offset")
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     GLANCED_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     job: str
     status: RankStatus
     epochs: _containers.RepeatedCompositeFieldContainer[RankEpoch]
     glanced: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ..., glanced: _Optional[_Iterable[str]] = ...) -> None: ...
+    offset: _order_pb2.Offset
+    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ..., glanced: _Optional[_Iterable[str]] = ..., offset: _Optional[_Union[_order_pb2.Offset, _Mapping]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("conflict", "ranks_joined")
@@ -187,7 +195,7 @@ class JobRef(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("name", "view", "order", "seed", "run", "settings", "created", "ranks_joined")
+    __slots__ = ("name", "view", "order", "seed", "run", "settings", "created", "ranks_joined", "offset")
     class SettingsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -203,6 +211,7 @@ class Job(_message.Message):
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     RANKS_JOINED_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     name: str
     view: _view_pb2.View
     order: _order_pb2.Order
@@ -211,7 +220,8 @@ class Job(_message.Message):
     settings: _containers.ScalarMap[str, str]
     created: float
     ranks_joined: int
-    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., seed: _Optional[int] = ..., run: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., created: _Optional[float] = ..., ranks_joined: _Optional[int] = ...) -> None: ...
+    offset: _order_pb2.Offset
+    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., order: _Optional[_Union[_order_pb2.Order, _Mapping]] = ..., seed: _Optional[int] = ..., run: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ..., created: _Optional[float] = ..., ranks_joined: _Optional[int] = ..., offset: _Optional[_Union[_order_pb2.Offset, _Mapping]] = ...) -> None: ...
 
 class JobRecord(_message.Message):
     __slots__ = ("job", "silent")

@@ -8,6 +8,9 @@ from shardfeed.v1 import jobs_pb2 as shardfeed_dot_v1_dot_jobs__pb2
 class JobsStub(object):
     """A client that has only this contract calls Join with a name, a view and an order, then asks a worker for batches.
     Every call here accepts the read-only token.
+
+    GetEpoch and GetStep number epochs from Job.offset, as the job's latest loader does. Lists of seeds and reports use
+    the stream's numbers, which are higher by Offset.epochs.
     """
 
     def __init__(self, channel):
@@ -51,6 +54,9 @@ class JobsStub(object):
 class JobsServicer(object):
     """A client that has only this contract calls Join with a name, a view and an order, then asks a worker for batches.
     Every call here accepts the read-only token.
+
+    GetEpoch and GetStep number epochs from Job.offset, as the job's latest loader does. Lists of seeds and reports use
+    the stream's numbers, which are higher by Offset.epochs.
     """
 
     def Join(self, request, context):
@@ -140,6 +146,9 @@ def add_JobsServicer_to_server(servicer, server):
 class Jobs(object):
     """A client that has only this contract calls Join with a name, a view and an order, then asks a worker for batches.
     Every call here accepts the read-only token.
+
+    GetEpoch and GetStep number epochs from Job.offset, as the job's latest loader does. Lists of seeds and reports use
+    the stream's numbers, which are higher by Offset.epochs.
     """
 
     @staticmethod

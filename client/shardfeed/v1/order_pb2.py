@@ -14,23 +14,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shardfeed/v1/order.proto\x12\x0cshardfeed.v1\"\xdd\x07\n\x05Order\x12\x12\n\nbatch_size\x18\x01 \x01(\x04\x12\x12\n\nworld_size\x18\x02 \x01(\r\x12,\n\x07shuffle\x18\x03 \x01(\x0e\x32\x1b.shardfeed.v1.Order.Shuffle\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x11\n\tdraw_seed\x18\x05 \x01(\x08\x12\x30\n\tpartition\x18\x06 \x01(\x0e\x32\x1d.shardfeed.v1.Order.Partition\x12\x31\n\nlast_batch\x18\x07 \x01(\x0e\x32\x1d.shardfeed.v1.Order.LastBatch\x12\x0c\n\x04wrap\x18\x08 \x01(\x08\x12\x15\n\x0b\x65poch_count\x18\t \x01(\x04H\x00\x12\x18\n\x0e\x65poch_fraction\x18\n \x01(\x01H\x00\x12.\n\x08sampling\x18\x0b \x01(\x0e\x32\x1c.shardfeed.v1.Order.Sampling\x12\x0f\n\x07weights\x18\x0c \x01(\t\x12\x11\n\tbucket_by\x18\r \x01(\t\x12\x12\n\nmax_tokens\x18\x0e \x01(\x04\x12\x0c\n\x04pack\x18\x0f \x01(\x04\x12/\n\tpack_mode\x18\x10 \x01(\x0e\x32\x1c.shardfeed.v1.Order.PackMode\x12\x1b\n\x0epack_separator\x18\x11 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cpack_overlap\x18\x12 \x01(\x08\x12\x12\n\nmax_length\x18\x13 \x01(\x04\x12\x17\n\x0flength_multiple\x18\x14 \x01(\x04\"U\n\x07Shuffle\x12\x12\n\x0eSHUFFLE_GLOBAL\x10\x00\x12\x10\n\x0cSHUFFLE_NONE\x10\x01\x12\x10\n\x0cSHUFFLE_ONCE\x10\x02\x12\x12\n\x0eSHUFFLE_BLOCKS\x10\x03\"M\n\tPartition\x12\x14\n\x10PARTITION_GLOBAL\x10\x00\x12\x14\n\x10PARTITION_STICKY\x10\x01\x12\x14\n\x10PARTITION_ROTATE\x10\x02\"M\n\tLastBatch\x12\x16\n\x12LAST_BATCH_PARTIAL\x10\x00\x12\x13\n\x0fLAST_BATCH_FILL\x10\x01\x12\x13\n\x0fLAST_BATCH_DROP\x10\x02\"I\n\x08Sampling\x12\x15\n\x11SAMPLING_CONTINUE\x10\x00\x12\x12\n\x0eSAMPLING_FRESH\x10\x01\x12\x12\n\x0eSAMPLING_FIXED\x10\x02\"Q\n\x08PackMode\x12\x12\n\x0ePACK_MODE_AUTO\x10\x00\x12\x19\n\x15PACK_MODE_CONCATENATE\x10\x01\x12\x16\n\x12PACK_MODE_BEST_FIT\x10\x02\x42\x0c\n\nepoch_sizeB\x11\n\x0f_pack_separatorb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18shardfeed/v1/order.proto\x12\x0cshardfeed.v1\"(\n\x06Offset\x12\x0e\n\x06\x65pochs\x18\x01 \x01(\x04\x12\x0e\n\x06places\x18\x02 \x01(\x12\"\xdd\x07\n\x05Order\x12\x12\n\nbatch_size\x18\x01 \x01(\x04\x12\x12\n\nworld_size\x18\x02 \x01(\r\x12,\n\x07shuffle\x18\x03 \x01(\x0e\x32\x1b.shardfeed.v1.Order.Shuffle\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x11\n\tdraw_seed\x18\x05 \x01(\x08\x12\x30\n\tpartition\x18\x06 \x01(\x0e\x32\x1d.shardfeed.v1.Order.Partition\x12\x31\n\nlast_batch\x18\x07 \x01(\x0e\x32\x1d.shardfeed.v1.Order.LastBatch\x12\x0c\n\x04wrap\x18\x08 \x01(\x08\x12\x15\n\x0b\x65poch_count\x18\t \x01(\x04H\x00\x12\x18\n\x0e\x65poch_fraction\x18\n \x01(\x01H\x00\x12.\n\x08sampling\x18\x0b \x01(\x0e\x32\x1c.shardfeed.v1.Order.Sampling\x12\x0f\n\x07weights\x18\x0c \x01(\t\x12\x11\n\tbucket_by\x18\r \x01(\t\x12\x12\n\nmax_tokens\x18\x0e \x01(\x04\x12\x0c\n\x04pack\x18\x0f \x01(\x04\x12/\n\tpack_mode\x18\x10 \x01(\x0e\x32\x1c.shardfeed.v1.Order.PackMode\x12\x1b\n\x0epack_separator\x18\x11 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cpack_overlap\x18\x12 \x01(\x08\x12\x12\n\nmax_length\x18\x13 \x01(\x04\x12\x17\n\x0flength_multiple\x18\x14 \x01(\x04\"U\n\x07Shuffle\x12\x12\n\x0eSHUFFLE_GLOBAL\x10\x00\x12\x10\n\x0cSHUFFLE_NONE\x10\x01\x12\x10\n\x0cSHUFFLE_ONCE\x10\x02\x12\x12\n\x0eSHUFFLE_BLOCKS\x10\x03\"M\n\tPartition\x12\x14\n\x10PARTITION_GLOBAL\x10\x00\x12\x14\n\x10PARTITION_STICKY\x10\x01\x12\x14\n\x10PARTITION_ROTATE\x10\x02\"M\n\tLastBatch\x12\x16\n\x12LAST_BATCH_PARTIAL\x10\x00\x12\x13\n\x0fLAST_BATCH_FILL\x10\x01\x12\x13\n\x0fLAST_BATCH_DROP\x10\x02\"I\n\x08Sampling\x12\x15\n\x11SAMPLING_CONTINUE\x10\x00\x12\x12\n\x0eSAMPLING_FRESH\x10\x01\x12\x12\n\x0eSAMPLING_FIXED\x10\x02\"Q\n\x08PackMode\x12\x12\n\x0ePACK_MODE_AUTO\x10\x00\x12\x19\n\x15PACK_MODE_CONCATENATE\x10\x01\x12\x16\n\x12PACK_MODE_BEST_FIT\x10\x02\x42\x0c\n\nepoch_sizeB\x11\n\x0f_pack_separatorb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardfeed.v1.order_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_ORDER']._serialized_start=43
-  _globals['_ORDER']._serialized_end=1032
-  _globals['_ORDER_SHUFFLE']._serialized_start=598
-  _globals['_ORDER_SHUFFLE']._serialized_end=683
-  _globals['_ORDER_PARTITION']._serialized_start=685
-  _globals['_ORDER_PARTITION']._serialized_end=762
-  _globals['_ORDER_LASTBATCH']._serialized_start=764
-  _globals['_ORDER_LASTBATCH']._serialized_end=841
-  _globals['_ORDER_SAMPLING']._serialized_start=843
-  _globals['_ORDER_SAMPLING']._serialized_end=916
-  _globals['_ORDER_PACKMODE']._serialized_start=918
-  _globals['_ORDER_PACKMODE']._serialized_end=999
+  _globals['_OFFSET']._serialized_start=42
+  _globals['_OFFSET']._serialized_end=82
+  _globals['_ORDER']._serialized_start=85
+  _globals['_ORDER']._serialized_end=1074
+  _globals['_ORDER_SHUFFLE']._serialized_start=640
+  _globals['_ORDER_SHUFFLE']._serialized_end=725
+  _globals['_ORDER_PARTITION']._serialized_start=727
+  _globals['_ORDER_PARTITION']._serialized_end=804
+  _globals['_ORDER_LASTBATCH']._serialized_start=806
+  _globals['_ORDER_LASTBATCH']._serialized_end=883
+  _globals['_ORDER_SAMPLING']._serialized_start=885
+  _globals['_ORDER_SAMPLING']._serialized_end=958
+  _globals['_ORDER_PACKMODE']._serialized_start=960
+  _globals['_ORDER_PACKMODE']._serialized_end=1041
 # @@protoc_insertion_point(module_scope)

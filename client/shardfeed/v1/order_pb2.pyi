@@ -5,6 +5,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Offset(_message.Message):
+    __slots__ = ("epochs", "places")
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    epochs: int
+    places: int
+    def __init__(self, epochs: _Optional[int] = ..., places: _Optional[int] = ...) -> None: ...
+
 class Order(_message.Message):
     __slots__ = ("batch_size", "world_size", "shuffle", "seed", "draw_seed", "partition", "last_batch", "wrap", "epoch_count", "epoch_fraction", "sampling", "weights", "bucket_by", "max_tokens", "pack", "pack_mode", "pack_separator", "pack_overlap", "max_length", "length_multiple")
     class Shuffle(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):

@@ -61,14 +61,14 @@ class Streams:
     def _start(
         self, request: BatchesRequest, reserve: Callable[[int], None], gone: threading.Event, stack: ExitStack
     ) -> Prefetcher:
-        view, order, seed = fetch_job(self._cluster, request.job, request.epoch)
+        view, order, offset, seed = fetch_job(self._cluster, request.job, request.epoch)
         if request.rank >= order.world_size:
             raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
         cluster = copy.copy(self._cluster)
         cluster.slots = pool = _MeteredPool(reserve)
         stack.callback(pool.close)
         pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
-        plan = plan_of(cluster, view, order, DEFAULT_TIMEOUT_SECONDS, gone)
+        plan = plan_of(cluster, view, order, offset, DEFAULT_TIMEOUT_SECONDS, gone)
         steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
         fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), place=(request.rank, order.world_size))
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])

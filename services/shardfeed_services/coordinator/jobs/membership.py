@@ -74,6 +74,8 @@ class Membership:
         _check_rank(status.ticket.rank, job.order.world_size, status.ticket.member)
         _bound_report(request, epochs_kept(job.order.world_size))
         status.seen = stored.now
+        if request.HasField("offset"):
+            self._store.change(job.name, partial(self._move, request))
         reply = pb.ReportReply(ranks_joined=self._store.report(stored, status, request.epochs))
         glanced = request.glanced if reply.ranks_joined < job.order.world_size and status.starts else []
         verdict = self._judge(job, glanced) if reply.ranks_joined > 1 or glanced else None
@@ -95,8 +97,10 @@ class Membership:
             change.remove(stored.job)
             stored = None
         job = stored.job if stored else _new_job(request, settings, held_seed, now)
-        if stored is None or (silent and not stored.silent):
-            change.put(job, silent, now)
+        if moved := request.HasField("offset") and request.offset != job.offset:
+            job.offset.CopyFrom(request.offset)
+        if stored is None or moved or (silent and not stored.silent):
+            change.put(job, silent or bool(stored and stored.silent), now)
         ticket = pb.Ticket(run=job.run, rank=request.rank, member=request.member, joined=now)
         if stored and (before := self._store.rank(job, request.rank)):
             ticket.successor = True
@@ -107,6 +111,12 @@ class Membership:
         change.touch(job, now, pb.RankStatus(ticket=ticket, seen=now))
         return job, ticket
 
+    def _move(self, request: pb.ReportRequest, change: Change) -> None:
+        stored = self._store.get(request.job, request.status.ticket.run)
+        if stored.job.offset != request.offset:
+            stored.job.offset.CopyFrom(request.offset)
+            change.put(stored.job, stored.silent, stored.now)
+
     def _starts_afresh(self, stored: Stored, request: pb.JoinRequest, difference: str | None) -> bool:
         """Whether the job is over and the newcomer takes its name. Raises if it can neither do so nor join."""
         if difference is None:
@@ -116,7 +126,8 @@ class Membership:
                 return False
             return verdicts.is_spent(stored.now, job.order.world_size, self._store.ranks(job).values())
         asked = self._store.first_asked(request, stored.now)
-        outcome = verdicts.contest(stored.now, asked, request.rank, self._store.ranks(stored.job), stored.silent_seen)
+        ranks, grows = self._store.ranks(stored.job), stored.job.order.world_size == 1 < request.order.world_size
+        outcome = verdicts.contest(stored.now, asked, request.rank, ranks, stored.silent_seen, grows)
         if outcome is verdicts.Contest.WAIT:
             raise BusyError(f"waiting to see whether job {request.name!r} still runs, since {difference}")
         self._store.forget_asking(request)

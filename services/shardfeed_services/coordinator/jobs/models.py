@@ -39,7 +39,7 @@ class RankInfo(BaseModel):
         return cls(
             rank=status.ticket.rank,
             state="running" if running else "left" if status.left else "silent",
-            epoch=status.epoch,
+            epoch=max(status.epoch - status.earlier_epochs, 0),
             step=status.step,
             delivered=status.delivered,
             bad=status.bad,

@@ -12,7 +12,7 @@ import numpy as np
 from shardfeed import reading
 from shardfeed.arrays import Ints
 from shardfeed.errors import NotFoundError
-from shardfeed.job.wire import open_job
+from shardfeed.job.wire import offset_of, open_job
 from shardfeed.order.hashing import epoch_seed
 from shardfeed.order.plan import Plan
 from shardfeed.v1 import jobs_pb2 as pb
@@ -53,7 +53,9 @@ class Record:
         """An epoch's seed, and what the ranks have reported of it."""
         world_size = job.order.world_size
         seed = _seed(job, epoch)
-        records = self._store.epoch(job, epoch, range(world_size))
+        records = self._store.epoch(job, epoch + job.offset.epochs, range(world_size))
+        for record in records.values():
+            record.epoch = epoch
         totals = {
             name: min(sum(getattr(record, name) for record in records.values()), _MAX_COUNT)
             for name in ("delivered", "filler", "bad_count")
@@ -79,7 +81,7 @@ class Record:
             raise ValueError(f"first_rank is {request.first_rank}; expected 0 to {world_size - 1}")
         seed = _seed(job, request.epoch)
         view, order = open_job(self._cluster(), job)
-        plan = Plan(view, order, _Lengths(partial(self._lengths, view)))
+        plan = Plan(view, order, _Lengths(partial(self._lengths, view)), offset_of(job))
         cursor = plan.seek(request.epoch, request.step, seed)
         step, ids = pb.Step(), 0
         for rank in range(request.first_rank, world_size):
@@ -113,9 +115,9 @@ class _Lengths:
 
 
 def _seed(job: pb.Job, epoch: int) -> int:
-    if epoch > MAX_EPOCH:
-        raise ValueError(f"epoch is {epoch}; expected at most {MAX_EPOCH}")
-    return epoch_seed(job.seed, epoch)
+    if epoch > (most := MAX_EPOCH - job.offset.epochs):
+        raise ValueError(f"epoch is {epoch}; expected at most {most}")
+    return epoch_seed(job.seed, epoch + job.offset.epochs)
 
 
 def _samples(view: View, rank: int, step: Steps) -> pb.Step.Rank:

@@ -41,12 +41,19 @@ def mismatch(job: pb.Job, settings: Mapping[str, str], rank: int, held_seed: int
 
 
 def contest(
-    now: float, asked: float, newcomer: int, ranks: Mapping[int, pb.RankStatus], silent_seen: float | None
+    now: float,
+    asked: float,
+    newcomer: int,
+    ranks: Mapping[int, pb.RankStatus],
+    silent_seen: float | None,
+    grows: bool = False,
 ) -> Contest:
     """Decides for the rank `newcomer`, which first asked at `asked`.
 
     Only a report made since then proves that the job lives: one from just before may be the last of a program that was
     killed and restarted at once. `silent_seen` is the last sign of life of a job whose ranks do not all report.
+    `grows` says that the job has one rank and the newcomer is one of several: before their process group exists, all
+    the processes of a launch may be that one rank.
     """
     if is_running(now, [], silent_seen):
         return Contest.REFUSE
@@ -54,7 +61,7 @@ def contest(
     if not present:
         return Contest.TAKE_OVER
     # A rank that closed its loader to make one with other settings may just be the first of all to do so.
-    since = asked + (CHANGEOVER_SECONDS if newcomer in ranks and ranks[newcomer].left else 0)
+    since = asked + (CHANGEOVER_SECONDS if grows or (newcomer in ranks and ranks[newcomer].left) else 0)
     if any(rank.seen > since for rank in present):
         return Contest.REFUSE
     return Contest.WAIT if now - since < TAKEOVER_SECONDS else Contest.TAKE_OVER
@@ -100,17 +107,19 @@ def false_start(
     name: str, ranks: Collection[pb.RankStatus], strays: Collection[pb.RankStatus] = ()
 ) -> pb.Verdict | None:
     """Finds ranks that came together and train from different places. `strays` read the same in another job."""
-    groups: dict[tuple[tuple[int, int, bool], ...], list[pb.RankStatus]] = {}
+    groups: dict[tuple[tuple[int, int, int, bool], ...], list[pb.RankStatus]] = {}
     # Strays come first and rank 0 last, since of two equal groups the first is taken to be right.
     for status in (*strays, *sorted(ranks, key=lambda status: -status.ticket.rank)):
         if status.starts and status.starts[-1].trained:
-            groups.setdefault(tuple((each.epoch, each.step, each.trained) for each in status.starts), []).append(status)
+            starts = tuple((each.epoch, each.step, each.places, each.trained) for each in status.starts)
+            groups.setdefault(starts, []).append(status)
     if len(groups) < 2:
         return None
     usual, *others = sorted(groups.values(), key=len, reverse=True)
     witness = max(usual, key=lambda status: status.ticket.joined)
     for group in others:
-        if _has_been_where(group[0], witness) or _has_been_where(witness, group[0]):
+        apart = _samples_apart(group[0], witness)
+        if not apart and (_has_been_where(group[0], witness) or _has_been_where(witness, group[0])):
             continue
         if guilty := [each for each in group if _came_together(each, witness)]:
             theirs, ours = guilty[0].starts[-1], witness.starts[-1]
@@ -118,8 +127,14 @@ def false_start(
                 f"{_names(guilty)} of job {name!r} started at step {theirs.step} of epoch {theirs.epoch} and rank "
                 f"{witness.ticket.rank} at step {ours.step} of epoch {ours.epoch}, so the ranks do not share out one "
                 "epoch. Load the same state, or set the same epoch, on every rank. To look at a batch use "
-                "loader.peek(), since a new loader carries on after the last epoch that was begun"
+                "loader.peek(), since a new loader goes on from the last one, whose epochs are counted here too"
             )
+            if apart:
+                reason = (
+                    f"{_names(guilty)} of job {name!r} and rank {witness.ticket.rank} read one epoch {apart} samples "
+                    "apart, because their last loaders stopped at different steps and a new loader goes on from there. "
+                    "Break on all ranks at the same step, or give the new loader an epoch or a state"
+                )
             return pb.Verdict(reason=reason, culprit=guilty[0])
     return None
 
@@ -134,6 +149,12 @@ def _has_been_where(one: pb.RankStatus, other: pb.RankStatus) -> bool:
     """Whether `one` has begun at some place from which `other` trained."""
     begun = {(start.epoch, start.step) for start in one.starts}
     return any(start.trained and (start.epoch, start.step) in begun for start in other.starts)
+
+
+def _samples_apart(one: pb.RankStatus, other: pb.RankStatus) -> int:
+    """How far apart in the stream the two last began an epoch that both trained in from the same step."""
+    ours, theirs = ({(it.epoch, it.step): it.places for it in each.starts if it.trained} for each in (one, other))
+    return max((abs(ours[start] - theirs[start]) for start in ours.keys() & theirs.keys()), default=0)
 
 
 def _came_together(one: pb.RankStatus, other: pb.RankStatus) -> bool:
