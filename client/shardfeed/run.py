@@ -8,7 +8,6 @@ import itertools
 import logging
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
@@ -82,7 +81,7 @@ class Run:
         self._bad_in_a_row = 0
         if not (order.max_tokens or order.pack):  # those would have to plan the whole epoch
             self.job.steps = self.count(0)
-        self.job.diagnosis = self.meter.diagnosis
+        self.job.meter = self.meter
 
     def move(self, offset: Offset) -> None:
         """Numbers epochs from another offset."""
@@ -119,7 +118,8 @@ class Run:
             prefetcher = Prefetcher(self._blocks(cursor, one_step=True), self._assembler, self._delivery.stage)
             stack.callback(prefetcher.join)
             stack.callback(prefetcher.stop)
-            chunk = prefetcher.take()
+            with self.meter.waiting():
+                chunk = prefetcher.take()
         if chunk.error:
             raise chunk.error
         [batch] = self._delivery.deliver(iter(chunk.batches))
@@ -133,13 +133,13 @@ class Run:
             self._prefetcher = Prefetcher(self._blocks(start), self._assembler, self._delivery.stage)
         prefetcher, job = self._prefetcher, self.job
         self._next = None
-        self.meter.started = self.meter.started or time.perf_counter()
+        self.meter.started = self.meter.started or self.meter.clock()
         self.meter.ended = 0.0
         tally = job.begin(start.epoch, start.step)
         # Delivery may look ahead, so what is known of a step waits here until its batch comes out.
         taken: deque[tuple[Chunk, int]] = deque()
         try:
-            for batch in self._delivery.deliver(self._taken(prefetcher, tally, taken)):
+            for batch in self._delivery.deliver(self._taken(prefetcher, taken)):
                 chunk, index = taken.popleft()
                 if job.failure:
                     raise job.failure
@@ -154,7 +154,7 @@ class Run:
             self._next, self._unreported = Cursor(start.epoch + 1), start
             self._report_end()
         finally:
-            self.meter.ended = time.perf_counter()
+            self.meter.ended = self.meter.clock()
             if self._next is None and prefetcher is self._prefetcher:
                 self._stop_fetching()
                 if tally.step == self._first_count and (self.order.max_tokens or self.order.pack):
@@ -203,13 +203,10 @@ class Run:
             if not one_step:
                 yield held, True
 
-    def _taken(self, prefetcher: Prefetcher, tally: Tally, taken: deque[tuple[Chunk, int]]) -> Iterator[Batch]:
+    def _taken(self, prefetcher: Prefetcher, taken: deque[tuple[Chunk, int]]) -> Iterator[Batch]:
         while True:
-            before = time.perf_counter()
-            chunk = prefetcher.take()
-            waited = time.perf_counter() - before
-            self.meter.wait_seconds += waited
-            tally.wait_seconds += waited
+            with self.meter.waiting():
+                chunk = prefetcher.take()
             for index in range(len(chunk.batches)):
                 taken.append((chunk, index))
                 yield chunk.batches.popleft()

@@ -30,6 +30,16 @@ groups:
         annotations:
           summary: "A rank of {{ $labels.name }} waits for data {{ $value | humanizePercentage }} of the time. `shardfeed status` says why."
 
+      # A read fails after five minutes by default, which is before the alert above would fire.
+      - alert: ShardfeedTrainerBlocked
+        expr: max by (name) (shardfeed_job_wait_ratio) > 0.9
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            A rank of {{ $labels.name }} is blocked on data. The limit is:
+            {{ range printf "max by (cause) (shardfeed_job_bottleneck{name=%q}) == 1" $labels.name | query }}{{ .Labels.cause }}{{ end }}.
+
       - alert: ShardfeedFailovers
         expr: max by (name) (increase(shardfeed_job_failovers_total[5m])) > 0
         for: 15m

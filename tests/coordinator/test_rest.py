@@ -115,6 +115,8 @@ def test_metrics_sum_over_ranks(coordinator, workers, dataset):
     expected = {
         ("shardfeed_job_wait_seconds_total", "train"): 3,
         ("shardfeed_job_wait_ratio", "train"): 0.4,
+        ("shardfeed_job_bottleneck", "decoding", "train"): 1,
+        ("shardfeed_job_bottleneck", "trainer", "train"): 0,
         ("shardfeed_job_failovers_total", "train"): 4,
         ("shardfeed_job_bad_samples_total", "train"): 6,
         ("shardfeed_served_samples_total", "w0"): 7,

@@ -18,6 +18,7 @@ CASES = {
     "ShardfeedRedisAway": ("shardfeed_redis_up", "1x30", "0x30"),
     "ShardfeedShardsUnreadable": ('shardfeed_unreadable_shards{dataset="a"}', "0x30", "3x30"),
     "ShardfeedTrainerWaits": ('shardfeed_job_wait_ratio{name="a"}', "0.01x30", "0.4x30"),
+    "ShardfeedTrainerBlocked": ('shardfeed_job_wait_ratio{name="a"}', "0.4x30", "0x27 1x2"),
     "ShardfeedFailovers": ('shardfeed_job_failovers_total{name="a"}', "0x20 8x9", "0+1x30"),
     "ShardfeedBadSamples": ("shardfeed_worker_bad_samples_total", "5x30", "0x25 1x4"),
 }

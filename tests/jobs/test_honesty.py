@@ -1,6 +1,7 @@
 """The coordinator keeps ranks honest. Here the ranks are loaders of one process."""
 
 import logging
+import shutil
 import threading
 from itertools import islice
 
@@ -45,6 +46,24 @@ def test_a_rank_with_other_settings_is_refused_with_the_field_and_both_values(ra
             ids(ranks(1, 8, view=numbers[:50], seed=5))
         first.set_epoch(0)
         assert sorted(ids(first) + ids(ranks(1, seed=5))) == list(range(101))
+
+
+def test_ranks_must_read_one_dataset_but_may_all_restart_on_a_copy(cluster, ranks, numbers, numbers_file, name):
+    with cluster.connect() as feed:
+        copy = feed.register(shutil.copytree(numbers_file, numbers_file.with_name("copy")))
+        assert copy.fingerprint == numbers.fingerprint
+        with ranks(0, seed=None) as first:
+            epoch = iter(first)
+            seen, state = ids(epoch, 3), first.state_dict()
+            with pytest.raises(ConflictError, match=r"dataset's id is \w+ on rank 1 and \w+ in the job"):
+                ids(ranks(1, view=copy, seed=None))
+            seen += ids(epoch)
+        with ranks(0, view=copy, seed=None) as first, ranks(1, view=copy, seed=None) as second:
+            assert ids(first) == seen
+            assert sorted(seen + ids(second)) == list(range(101))
+        with ranks(0, seed=None) as resumed:
+            resumed.load_state_dict(state)
+            assert ids(resumed) == seen[12:]
 
 
 def test_a_name_is_free_for_other_settings_once_its_ranks_have_left(ranks):

@@ -21,7 +21,6 @@ class Tally:
     delivered: int = 0
     filler: int = 0
     bad: list[str] = field(default_factory=list)
-    wait_seconds: float = 0.0
 
 
 class Ledger:
@@ -168,4 +167,3 @@ def furthest(record: jobs_pb2.RankEpoch) -> int:
 def _add(totals: jobs_pb2.RankStatus, tally: Tally) -> None:
     totals.delivered += tally.delivered
     totals.bad += len(tally.bad)
-    totals.wait_seconds += tally.wait_seconds

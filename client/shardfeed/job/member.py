@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
 from shardfeed.job.identity import expects_company, identify, why_apart
 from shardfeed.job.ledger import Ledger, Tally, furthest
-from shardfeed.job.reporter import Rates, Reporter
+from shardfeed.job.reporter import Reporter
 from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
+from shardfeed.stats import Meter
 from shardfeed.v1 import jobs_pb2, order_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 
@@ -64,7 +65,8 @@ class Job:
             )
         self.name, self._lineage = identify(view.fingerprint, placement, name)
         self.failure: Exception | None = None
-        self.diagnosis: Callable[[], tuple[str, int]] = lambda: ("trainer", 0)
+        self.meter = Meter()
+        """Whose readings the reports carry."""
         self.steps = 0
         """The steps in an epoch, for progress bars, if the loader knows them without planning it."""
         self._cluster, self._view, self._order, self._placement = cluster, view, order, placement
@@ -91,7 +93,6 @@ class Job:
         self._ledger = Ledger(reply.epochs_kept, skip, earlier.starts() if earlier else ())
         self._glanced_before = self._lineage.glanced(self.name)
         self._lineage.add(self.name, self._ledger)
-        self._rates = Rates()
         self._reporter = Reporter(self._exchange)
         self._reporter.start()
         how = "detected" if placement.detected else "given"
@@ -232,8 +233,8 @@ class Job:
         if self.offset != self._offset_told:
             report.offset.CopyFrom(order_pb2.Offset(**self.offset._asdict()))
         status.steps = self.steps or status.steps
-        status.bottleneck, status.failovers = self.diagnosis()
-        self._rates.fill(status)
+        status.samples_per_second, status.wait_share, status.bottleneck = self.meter.recent()
+        status.wait_seconds, status.failovers = self.meter.wait_seconds, self.meter.costs.failovers
         self._skips_told = {skip.epoch: skip.step for skip in status.skips}
         report.glanced.extend(self._glanced())
         return report

@@ -6,17 +6,12 @@ import contextlib
 import logging
 import queue
 import threading
-import time
-from collections import deque
 from collections.abc import Callable
-
-from shardfeed.v1 import jobs_pb2
 
 logger = logging.getLogger("shardfeed")
 
 _PERIOD_SECONDS = 1.0
 _PATIENCE_SECONDS = 1.0
-_RATE_SECONDS = 5.0
 
 
 class Reporter:
@@ -72,21 +67,3 @@ class Reporter:
             for done in waiting:
                 done.set()
         del self._exchange  # its owner holds this, and trainers often turn off the collector of cycles
-
-
-class Rates:
-    """Turns a rank's totals into rates over the last few seconds."""
-
-    def __init__(self) -> None:
-        self._marks = deque([(time.monotonic(), 0, 0.0)], maxlen=64)
-
-    def fill(self, status: jobs_pb2.RankStatus) -> None:
-        """Sets the rates of `status` from its totals."""
-        now = time.monotonic()
-        while len(self._marks) > 1 and now - self._marks[1][0] >= _RATE_SECONDS:
-            self._marks.popleft()
-        then, delivered, waited = self._marks[0]
-        seconds = max(now - then, 1e-6)
-        status.samples_per_second = (status.delivered - delivered) / seconds
-        status.wait_share = min((status.wait_seconds - waited) / seconds, 1.0)
-        self._marks.append((now, status.delivered, status.wait_seconds))

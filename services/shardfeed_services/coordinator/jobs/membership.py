@@ -12,6 +12,7 @@ import numpy as np
 from shardfeed.errors import BusyError, ConflictError, LimitError
 from shardfeed.job import wire
 from shardfeed.order.hashing import epoch_seeds
+from shardfeed.stats import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs import verdicts
@@ -30,7 +31,6 @@ _MAX_MEASURE = 1e15
 # Judging reads every rank. Up to this many, each report is judged; beyond, one report a second.
 _SMALL_WORLD = 32
 _EPOCHS_JUDGED = 2 * wire.SKIPS_LISTED
-_BOTTLENECKS = ("trainer", "disk", "decoding", "network", "workers")
 
 
 class Membership:
@@ -91,12 +91,17 @@ class Membership:
         stored, now = self._store.find(request.name)
         held_seed = request.held_seed if request.HasField("held_seed") else None
         silent = not request.member
+        seed = held_seed
         if stored is None:
             self._make_room()
-        elif self._starts_afresh(stored, request, verdicts.mismatch(stored.job, settings, request.rank, held_seed)):
-            change.remove(stored.job)
-            stored = None
-        job = stored.job if stored else _new_job(request, settings, held_seed, now)
+        else:
+            mismatch = verdicts.mismatch(stored.job, settings, request.rank, held_seed)
+            if self._starts_afresh(stored, request, mismatch or verdicts.other_data(stored.job, request)):
+                if not mismatch and not request.generated_name:  # restarted on a copy of its data
+                    seed = stored.job.seed
+                change.remove(stored.job)
+                stored = None
+        job = stored.job if stored else _new_job(request, settings, seed, now)
         if moved := request.HasField("offset") and request.offset != job.offset:
             job.offset.CopyFrom(request.offset)
         if stored is None or moved or (silent and not stored.silent):
@@ -223,7 +228,7 @@ def _bound_report(request: pb.ReportRequest, kept: int) -> None:
     del status.skips[wire.SKIPS_LISTED :]
     del status.starts[wire.STARTS_LISTED :]
     del request.glanced[wire.GLANCES_LISTED :]
-    if status.bottleneck not in _BOTTLENECKS:
+    if status.bottleneck not in BOTTLENECKS:
         status.bottleneck = ""
     for name in ("wait_seconds", "samples_per_second", "wait_share"):
         if not 0 <= getattr(status, name) < _MAX_MEASURE:

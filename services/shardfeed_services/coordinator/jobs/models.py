@@ -26,7 +26,7 @@ class RankInfo(BaseModel):
     wait_seconds: float = Field(description="Time that the trainer has waited since it joined.", examples=[0.4])
     wait_share: float = Field(description="The share of the last few seconds spent waiting.", examples=[0.01])
     bottleneck: str = Field(
-        description="`trainer`, `disk`, `decoding`, `network` or `workers`; empty before its first report.",
+        description="In those seconds: `trainer`, `disk`, `decoding`, `network` or `workers`; empty at first.",
         examples=["trainer"],
     )
     failovers: int = Field(description="How often it has had to ask another worker.", examples=[0])

@@ -7,6 +7,7 @@ from enum import Enum
 
 from shardfeed.job.ledger import furthest
 from shardfeed.v1 import jobs_pb2 as pb
+from shardfeed.views.wire import references
 
 # Ranks report once a second, so one that says nothing for three is taken for dead.
 TAKEOVER_SECONDS = 3.0
@@ -38,6 +39,18 @@ def mismatch(job: pb.Job, settings: Mapping[str, str], rank: int, held_seed: int
         if ours.get(name) != theirs.get(name)
     ]
     return "; ".join(differences) or None
+
+
+def other_data(job: pb.Job, request: pb.JoinRequest) -> str | None:
+    """How a rank's datasets differ from the job's, or None. A large source's fingerprint only samples its bytes."""
+    ours, theirs = references(job.view)[0], references(request.view)[0]
+    if ours == theirs:
+        return None
+    return (
+        f"the dataset's id is {', '.join(sorted(theirs - ours or theirs))} on rank {request.rank} and "
+        f"{', '.join(sorted(ours - theirs or ours))} in the job, and equal fingerprints do not prove equal content. "
+        "Register the data by the same path and name on every rank"
+    )
 
 
 def contest(

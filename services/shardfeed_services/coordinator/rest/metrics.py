@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import get_args
 
@@ -9,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from shardfeed.errors import UnavailableError
+from shardfeed.stats import BOTTLENECKS
 from shardfeed.v1.coordinator_pb2 import WorkerStats
 from shardfeed_services.coordinator import workers
 from shardfeed_services.coordinator.jobs import JobInfo
@@ -27,7 +29,12 @@ _JOB_METRICS: list[tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str
         "Time that trainers waited for batches, summed over ranks.",
         lambda job: sum(rank.wait_seconds for rank in job.ranks),
     ),
-    (GaugeMetricFamily, "wait_ratio", "The share of time that the worst rank waits.", lambda job: job.wait_share),
+    (
+        GaugeMetricFamily,
+        "wait_ratio",
+        "The share of the last few seconds in which the worst rank waited.",
+        lambda job: job.wait_share,
+    ),
     (GaugeMetricFamily, "ranks", "Ranks that report.", lambda job: sum(it.state == "running" for it in job.ranks)),
 ]
 
@@ -77,3 +84,8 @@ class ClusterCollector(Collector):
             for job in jobs:
                 family.add_metric([job.name], value(job))
             yield family
+        text = "1 for what limited a running job's worst rank in the last few seconds."
+        limits = GaugeMetricFamily("shardfeed_job_bottleneck", text, labels=["name", "cause"])
+        for job, cause in itertools.product(jobs, BOTTLENECKS):
+            limits.add_metric([job.name, cause], job.running and job.bottleneck == cause)
+        yield limits
