@@ -63,7 +63,7 @@ with shardfeed.local() as feed:
         logger=False,
         enable_progress_bar=False,
     )
-    # Loaders find their ranks when they are first used, which is after Lightning has started the other processes.
+    # Loaders find their ranks once Lightning has started the other processes.
     trainer.fit(
         Classifier(train[0]["image"].size, options.classes),
         train.loader(32 // options.devices, framework="torch"),

@@ -19,11 +19,11 @@ class Around(IterableDataset):
 
 class Inside(IterableDataset):
     def __init__(self, address, token):
-        self.address, self.token = address, token
+        self.address, self.token, self.feed = address, token, None
 
     def __iter__(self):
-        with shardfeed.connect(self.address, self.token) as feed:
-            yield from feed.dataset("wrapped").loader(4)
+        self.feed = self.feed or shardfeed.connect(self.address, self.token)  # a new one would start at epoch 0 again
+        yield from self.feed.dataset("wrapped").loader(4)
 
 
 def outcome(dataset, batch_size, start):
