@@ -114,12 +114,8 @@ class Contents:
 
     def _check_one_range(self, name: str, index: list[str], transforms: list[Transform]) -> None:
         """Normalize has one scale, so it cannot serve a mix of 0..255 and 0..1."""
-        stored = set()
-        for branch in self._view.branches:
-            number, field = branch.fields[name]
-            stored |= {each.dtype for each in branch.datasets[number].fields if each.name == field}
         found, fields = set(), {**self._fields, name: copy.deepcopy(self._fields[name])}
-        for dtype in stored:
+        for dtype in {branch.stored(name).dtype for branch in self._view.branches}:
             fields[name].dtype = dtype
             found.add(batch_schema(fields, index, transforms)[name].dtype or "")
         if len({"float" if "float" in dtype else dtype for dtype in found}) > 1:
