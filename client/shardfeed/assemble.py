@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import threading
 from itertools import pairwise, starmap
 from typing import Any
@@ -13,6 +12,7 @@ from shardfeed.arrays import Ints
 from shardfeed.batch import Batch, Padded
 from shardfeed.errors import DataError
 from shardfeed.fetch import Fetched, Fetcher, decodes
+from shardfeed.filler import with_filler
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Steps
 from shardfeed.packing import pack
@@ -57,21 +57,14 @@ class Assembler:
         return batches, bad
 
     def _fetch_good(self, steps: Steps, stop: threading.Event) -> tuple[Steps, Fetched, dict[int, str]]:
-        bad: dict[int, str] = {}
-        spec, sizes = self._fetcher.spec, np.diff(steps.bounds).tolist()
-        for _ in range(min(MAX_BAD_IN_A_ROW, len(self._fetcher.view) + 1)):
-            seeds = steps.seeds if spec.transforms else None
-            fetched = self._fetcher.fetch(steps.positions, stop, seeds=seeds, steps=sizes)
-            if not fetched.bad:
-                return steps, fetched, bad
-            cause = next(iter(fetched.bad.values()))
-            if not spec.mask_errors:
-                raise DataError(f"{cause}. To train past bad samples, pass on_error='mask'")
-            bad |= {entry: message for entry, message in fetched.bad.items() if steps.valid[entry]}
-            steps = _with_filler(steps, list(fetched.bad), len(self._fetcher.view))
-        if len(self._fetcher.view) < MAX_BAD_IN_A_ROW:
-            raise DataError(f"every sample is bad, so on_error='mask' has none to fill with. The last: {cause}")
-        raise too_many_bad(cause)
+        seeds = steps.seeds if self._fetcher.spec.transforms else None
+        fetched = self._fetcher.fetch(steps.positions, stop, seeds=seeds, steps=np.diff(steps.bounds).tolist())
+        if not fetched.bad:
+            return steps, fetched, {}
+        if not self._fetcher.spec.mask_errors:
+            raise DataError(f"{next(iter(fetched.bad.values()))}. To train past bad samples, pass on_error='mask'")
+        bad = {entry: cause for entry, cause in fetched.bad.items() if steps.valid[entry]}
+        return *with_filler(self._fetcher, steps, seeds, fetched, stop), bad
 
     def _padded(self, steps: Steps, fetched: Fetched) -> list[Batch]:
         spans = [slice(*span) for span in pairwise(steps.bounds.tolist())]
@@ -147,17 +140,3 @@ class Assembler:
 
 def too_many_bad(cause: str) -> DataError:
     return DataError(f"{MAX_BAD_IN_A_ROW} samples in a row are bad, too many for on_error='mask'. The last: {cause}")
-
-
-def _with_filler(steps: Steps, bad: list[int], view_size: int) -> Steps:
-    """Each bad entry repeats the last good one of its step. Where a step has none, it tries the view's next sample."""
-    positions, places, valid = steps.positions.copy(), steps.places.copy(), steps.valid.copy()
-    good = np.ones(len(positions), np.bool_)
-    good[bad] = valid[bad] = False
-    for first, last in pairwise(steps.bounds.tolist()):
-        usable, wrong = np.flatnonzero(good[first:last]) + first, np.flatnonzero(~good[first:last]) + first
-        if len(usable):
-            positions[wrong], places[wrong] = positions[usable[-1]], places[usable[-1]]
-        else:
-            positions[wrong] = (positions[last - 1] + 1) % view_size
-    return dataclasses.replace(steps, positions=positions, places=places, valid=valid)

@@ -13,7 +13,9 @@ from shardfeed.cluster import Cluster
 from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.errors import DataError
 from shardfeed.join import Joined
-from shardfeed.transport.reader import Costs, Part, Reader, Rows
+from shardfeed.transport.makers import Makers
+from shardfeed.transport.parts import Part, Rows
+from shardfeed.transport.reader import Costs, Reader
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BatchSpec, Column, ReadSpec
@@ -26,12 +28,34 @@ _SHORT_ROW_BYTES = 16
 
 @dataclass(frozen=True)
 class Fetched:
-    """Rows as they came from the workers. If any is bad, there are no values."""
+    """Rows as they came from the workers. The parts have the rows that are not in `bad`, which gives the causes."""
 
     parts: list[Part]
     ids: Ints
     sources: Ints | None
     bad: dict[int, str]
+
+    def repeating(self, origins: Ints) -> Fetched:
+        """Row i becomes a copy of the good row origins[i]. Only a bad row may have another's number there."""
+        parts, targets = list(self.parts), np.flatnonzero(origins != np.arange(len(origins)))
+        if len(targets):
+            owners, within = np.empty((2, len(origins)), np.int64)
+            for number, part in enumerate(parts):
+                owners[part.places], within[part.places] = number, np.arange(len(part.places))
+            owners, within = owners[origins[targets]], within[origins[targets]]
+            parts += [parts[n].copies(within[owners == n], targets[owners == n]) for n in np.unique(owners).tolist()]
+        bad = {row: cause for row, cause in self.bad.items() if origins[row] == row}
+        return Fetched(parts, self.ids[origins], None if self.sources is None else self.sources[origins], bad)
+
+    def replacing(self, rows: Ints, others: Fetched) -> Fetched:
+        """`others` take the places of `rows`, which are all the bad ones, in rising order."""
+        ids, sources = self.ids.copy(), None
+        ids[rows] = others.ids
+        if self.sources is not None and others.sources is not None:
+            sources = self.sources.copy()
+            sources[rows] = others.sources
+        parts = [*self.parts, *(Part(rows[part.places], part.reply, part.data) for part in others.parts)]
+        return Fetched(parts, ids, sources, {int(rows[row]): cause for row, cause in others.bad.items()})
 
 
 def decodes(column: Column, field: Field) -> bool:
@@ -56,6 +80,7 @@ class Fetcher:
         self.spec = spec
         self.pool = cluster.slots
         self.costs = Costs()
+        self._makers = Makers()
         self.fields = [
             Field(kind=Field.TEXT) if column.form == worker_pb2.KEYS else view.fields[column.name]
             for column in spec.columns
@@ -81,6 +106,7 @@ class Fetcher:
         count, mixed = len(positions), self.view.mixed
         everything = Rows(np.arange(count), (), seeds, windows)
         parts: list[Part] = []
+        bad: dict[int, str] = {}
         ids = np.empty(count, np.int64)
         sources = np.empty(count, np.int64) if mixed else None
         for found in self.view.resolve(positions):
@@ -90,8 +116,9 @@ class Fetcher:
             if sources is not None:
                 sources[taken] = found.branch
             rows = Rows(rows.places, found.ids, rows.seeds, rows.windows)
-            parts += self._readers[found.branch].read(rows, () if mixed else steps, stop)
-        bad = {int(part.places[sample.row]): sample.message for part in parts for sample in part.reply.bad}
+            given, faults = self._readers[found.branch].read(rows, () if mixed else steps, stop)
+            parts += given
+            bad |= faults
         return Fetched(parts, ids, sources, dict(sorted(bad.items())))
 
     def join(self, fetched: Fetched, column: int) -> Joined:
@@ -132,4 +159,5 @@ class Fetcher:
             decodes=decoded,
             timeout=timeout,
             costs=self.costs,
+            makers=self._makers,
         )

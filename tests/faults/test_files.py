@@ -16,7 +16,7 @@ from tests.support.corpus import digest
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux workers outlive a bus error")
 @pytest.mark.parametrize("put_back", [False, True])
 def test_a_file_that_is_cut_short_in_the_middle_of_a_read_kills_no_worker(rig, gate, put_back):
-    """Putting it back as it was hides the change, which is how a failing disk or mount looks."""
+    """Putting it back as it was hides the change, which is how a disk or mount looks that fails for a while."""
     path, images, _ = rig.corpus.datums(300, (3, 64, 64))
     file, ids = path / "data.mdb", np.arange(300)
     content, status = file.read_bytes(), file.stat()
@@ -32,10 +32,11 @@ def test_a_file_that_is_cut_short_in_the_middle_of_a_read_kills_no_worker(rig, g
                 restored.write(content)
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
         gate.open()
-        with pytest.raises(shardfeed.DataError, match=str(file)):
-            reading.result()
         if put_back:
-            np.testing.assert_array_equal(data.get(ids)["image"], images)
+            np.testing.assert_array_equal(reading.result()["image"], images)
+        else:
+            with pytest.raises(shardfeed.DataError, match=str(file)):
+                reading.result()
     assert all(worker.alive for worker in rig.workers)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -11,13 +13,17 @@ from dataclasses import dataclass, field
 import grpc
 import numpy as np
 
-from shardfeed.arrays import Array, Ints, Seeds
+from shardfeed.arrays import Array
 from shardfeed.connection import Connection, Deadline
-from shardfeed.errors import BusyError, LimitError, ShardfeedError, UnavailableError, from_rpc
+from shardfeed.errors import BusyError, DataError, ShardfeedError, UnavailableError, from_rpc
 from shardfeed.transport import forking
 from shardfeed.transport.framing import read_method
+from shardfeed.transport.makers import Makers, Versions
+from shardfeed.transport.parts import Part as Part
+from shardfeed.transport.parts import Rows
 from shardfeed.transport.routing import Peer, Table, pick_near, route
 from shardfeed.transport.slots import SlotPool, slot_of
+from shardfeed.transport.wants import Want, Wants
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
 
 MAX_REQUEST_ROWS = 1 << 20
@@ -26,36 +32,16 @@ MAX_REPLY_BYTES = 1 << 30
 # usual wait. The wait doubles with each retry, so work that is merely slow gets done.
 _PATIENCE_SECONDS = 4.0
 _FIRST_PATIENCE_SECONDS = 30.0
-_RETRY_SECONDS = 0.05
+_FIRST_BACKOFF_SECONDS = 0.025
+_LONGEST_BACKOFF_SECONDS = 0.5
+# A worker that has lately failed is not given long to say which code it has, and one that has just said is not asked.
+_GLANCE_SECONDS = 0.25
+_RECENT_SECONDS = 2.0
 _LAST_TRY_SECONDS = 1.0
 _ADVICE = "check `shardfeed status`, and start a worker that sees these files"
 # What another server says, if it has taken the port of a worker that died.
 _STRANGE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNIMPLEMENTED)
 _STRANGE_RETRIES = 8
-
-
-@dataclass(frozen=True)
-class Rows:
-    """What to read. `places` says where each row belongs among those that the caller wants."""
-
-    places: Ints
-    ids: tuple[Ints, ...]
-    seeds: Seeds | None = None
-    windows: Ints | None = None  # rows x (start, length)
-
-    def __getitem__(self, rows: Ints | slice) -> Rows:
-        seeds = None if self.seeds is None else self.seeds[rows]
-        windows = None if self.windows is None else self.windows[rows]
-        return Rows(self.places[rows], tuple(ids[rows] for ids in self.ids), seeds, windows)
-
-
-@dataclass(frozen=True)
-class Part:
-    """One worker's answer: the rows for `places`."""
-
-    places: Ints
-    reply: ReadReply
-    data: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +86,7 @@ class _Call:
     """One request to one worker."""
 
     peer: Peer
-    rows: Rows
+    want: Want
     has_spare: bool
     steps: Sequence[int] = ()
     buffer: Array | None = None
@@ -124,6 +110,7 @@ class Reader:
         decodes: bool,
         timeout: float,
         costs: Costs,
+        makers: Makers,
     ) -> None:
         self._row_bytes = row_bytes  # as expected in a reply
         self._connection = connection
@@ -134,71 +121,91 @@ class Reader:
         self._decodes = decodes
         self._timeout = timeout
         self._costs = costs
+        self._makers = makers
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
         self._answered = False
 
-    def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> list[Part]:
-        """Parts that cover `rows`. A worker on this host that gives them all pads them too, by the sizes in `steps`."""
-        parts: list[Part] = []
-        waiting = [rows]
-        began = time.monotonic()
+    def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> tuple[list[Part], dict[int, str]]:
+        """Parts that cover the good rows, and the cause for the place of each bad one.
+
+        A worker on this host that gives all the rows pads them too, by the sizes in `steps`.
+        """
+        wants = Wants(rows)
         deadline = Deadline(self._timeout)
         retries = 0
-        while waiting:
-            rows, answered = waiting.pop(), len(parts)
+        while wants.waiting:
+            want, progress = wants.waiting.pop(), (len(wants.parts), len(wants.bad))
             try:
                 for table in self._tables:
                     table.refresh(deadline.left, urgent=retries > 0)
-                calls = self._divide(rows, () if parts or waiting else steps, began, retries > 0)
+                calls = self._divide(
+                    wants, want, steps if len(want.rows.places) == len(rows.places) else (), retries > 0
+                )
             except UnavailableError as error:
                 calls = []
-                failures: list[tuple[Rows, Exception]] = [(rows, error.with_traceback(None))]  # or it holds itself
-            else:
-                patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
-                limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
-                with forking.calls:
-                    failures = self._run(calls, parts, patience, limit, retries)
-            if len(parts) > answered:
+                wants.retry(want, str(error))
+            patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
+            limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
+            with forking.calls:
+                outcomes = self._run(calls, patience, limit, retries)
+            for call, outcome in outcomes:
+                self._note(wants, call, outcome)
+            if (len(wants.parts), len(wants.bad)) != progress:
                 deadline = Deadline(self._timeout)
-            for rows, failure in failures:
-                if isinstance(failure, LimitError) and len(rows.places) > 1:
-                    waiting += [rows[: len(rows.places) // 2], rows[len(rows.places) // 2 :]]
-                elif isinstance(failure, UnavailableError):
-                    waiting.append(rows)
-                else:
-                    raise failure
-            if unavailable := [each for each in failures if isinstance(each[1], UnavailableError)]:
+            if wants.setbacks:
                 if deadline.passed():
-                    rows, failure = unavailable[0]
-                    subject = self._tables[0].describe(int(rows.ids[0][0])) if calls else "a batch"
-                    notes = "".join(f". Note that on {table.conflict}" for table in self._tables if table.conflict)
-                    raise UnavailableError(
-                        f"could not read {subject} within timeout={self._timeout:g} s: {failure}; {_ADVICE}{notes}"
-                    )
-                if stop.wait(_RETRY_SECONDS if retries else 0):
+                    raise self._timed_out(*wants.setbacks[0], routed=bool(calls))
+                backoff = min(_FIRST_BACKOFF_SECONDS * 2**retries, _LONGEST_BACKOFF_SECONDS, deadline.left)
+                if stop.wait(backoff if retries else 0):
                     raise ShardfeedError("the read was stopped")
                 retries = min(retries + 1, 16)
-        return parts
+                wants.setbacks.clear()
+        return wants.parts, wants.bad
 
-    def _divide(self, rows: Rows, steps: Sequence[int], began: float, retrying: bool) -> list[_Call]:
+    def _note(self, wants: Wants, call: _Call, outcome: Part | Exception) -> None:
+        if isinstance(outcome, Exception):
+            wants.failed(call.want, call.peer, outcome)
+            return
+        difference = self._difference(call.peer, outcome.reply)
+        storage_failed = wants.answered(call.want, call.peer, outcome, difference)
+        if difference or storage_failed:
+            self._pass_over(call.peer, math.inf if difference else time.monotonic() - call.started)
+
+    def _timed_out(self, rows: Rows, cause: str, routed: bool) -> UnavailableError:
+        subject = self._tables[0].describe(int(rows.ids[0][0])) if routed else "a batch"
+        notes = [f"on {table.conflict}" for table in self._tables if table.conflict]
+        if self._makers.last_difference not in cause:
+            notes.append(self._makers.last_difference)
+        return UnavailableError(
+            ". Note that ".join(
+                [f"could not read {subject} within timeout={self._timeout:g} s: {cause}; {_ADVICE}", *notes]
+            )
+        )
+
+    def _divide(self, wants: Wants, want: Want, steps: Sequence[int], retrying: bool) -> list[_Call]:
         """Decoded images go by shard even on this host, so that each worker caches only its own share."""
-        count = len(rows.places)
+        count = len(want.rows.places)
         most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self._row_bytes)))
-        near = pick_near(self._tables) if self._shared and not (self._decodes or retrying) and count <= most else None
-        if near:
-            return [_Call(near, rows, len(self._tables[0].complete()) > 1, steps)]
+        anywhere = self._shared and not (self._decodes or retrying or want.asked) and count <= most
+        if anywhere and (near := pick_near(self._tables)):
+            return [_Call(near, want, len(self._tables[0].complete()) > 1, steps)]
         calls = []
-        for peer, taken, has_spare in route(self._tables, rows.ids, began):
-            if len(taken) == count <= most:
-                return [_Call(peer, rows, has_spare, steps if self._shared and peer.near else ())]
-            calls += [_Call(peer, rows[taken[at : at + most]], has_spare) for at in range(0, len(taken), most)]
+        ruled_out = functools.partial(wants.rules_out, want) if want.asked else None
+        for peer, taken, has_spare in route(self._tables, want.rows.ids, wants.began, ruled_out):
+            has_spare |= not want.patient
+            if peer is None:
+                wants.give_up(want[taken])
+            elif len(taken) == count <= most:
+                calls.append(_Call(peer, want, has_spare, steps if self._shared and peer.near else ()))
+            else:
+                calls += [_Call(peer, want[taken[at : at + most]], has_spare) for at in range(0, len(taken), most)]
         return calls
 
     def _run(
-        self, calls: list[_Call], parts: list[Part], patience: float, limit: float, retries: int
-    ) -> list[tuple[Rows, Exception]]:
-        """Adds the answers to `parts`, and gives the rows that got none. Each worker has one call at a time."""
-        failures: list[tuple[Rows, Exception]] = []
+        self, calls: list[_Call], patience: float, limit: float, retries: int
+    ) -> list[tuple[_Call, Part | Exception]]:
+        """Each call with its answer or its error. Each worker has one call at a time."""
+        outcomes: list[tuple[_Call, Part | Exception]] = []
         while calls:
             now = list({call.peer.address: call for call in calls}.values())
             for call in now:
@@ -213,15 +220,15 @@ class Reader:
                 streams = call.buffer is None or not call.peer.near
                 try:
                     with self._costs.flying(InFlight(call.started, self._decodes, streams)):
-                        parts.append(self._accept(call))
+                        outcomes.append((call, self._accept(call)))
                 except grpc.RpcError as error:
-                    failures.append((call.rows, self._fail(call, error, retries)))
+                    outcomes.append((call, self._fail(call, error, retries)))
                     held_up = time.monotonic() - call.started
             calls = [call for call in calls if not call.started]
-        return failures
+        return outcomes
 
     def _request(self, call: _Call) -> ReadRequest:
-        rows, offer = call.rows, None
+        rows, offer = call.want.rows, None
         if self._shared and call.peer.shares_memory is not False:
             call.buffer = self._pool.lease(min(MAX_REPLY_BYTES, int(1.5 * self._row_bytes * len(rows.places)) + 4096))
             slot = slot_of(call.buffer)
@@ -253,9 +260,9 @@ class Reader:
             call.peer.shares_memory = reply.slot_open
             if call.buffer is not None and streamed < reply.size:
                 data = call.buffer[: reply.size]
-        if not reply.bad:
+        if reply.blocks:
             # It rises at once and falls slowly: a slot that is too small costs far more than one that is too large.
-            row_bytes = max(1.0, reply.size / len(call.rows.places))
+            row_bytes = max(1.0, reply.size / (len(call.want.rows.places) - len(reply.bad)))
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes + 0.25 * row_bytes)
         self._answered = True
         self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
@@ -267,7 +274,7 @@ class Reader:
             costs.disk_seconds += reply.disk_seconds
             costs.decode_seconds += reply.decode_seconds
             costs.transfer_seconds += max(0.0, seconds - reply.read_seconds - reply.decode_seconds)
-        return Part(call.rows.places, reply, data)
+        return Part(call.want.rows.places, reply, data)
 
     def _fail(self, call: _Call, error: grpc.RpcError, retries: int) -> Exception:
         failure = from_rpc(error, call.peer.address)
@@ -278,8 +285,42 @@ class Reader:
         seconds = time.monotonic() - call.started
         # A deadline also ends a call whose answer has come but is unread, which is no fault of that worker's.
         unheard = error.code() == grpc.StatusCode.DEADLINE_EXCEEDED and call.held_up > seconds / 2
-        if isinstance(failure, UnavailableError) and not unheard:
-            call.peer.rest(seconds)
-            with self._costs.lock:
-                self._costs.failovers += not isinstance(failure, BusyError)
+        if isinstance(failure, UnavailableError | DataError) and not unheard:
+            self._pass_over(call.peer, seconds, counts=not isinstance(failure, BusyError | DataError))
         return failure
+
+    def _pass_over(self, peer: Peer, wasted_seconds: float, counts: bool = True) -> None:
+        peer.rest(wasted_seconds)
+        with self._costs.lock:
+            self._costs.failovers += counts
+
+    def _difference(self, peer: Peer, reply: ReadReply) -> str:
+        """Why the reply's values must not be used, or nothing."""
+        if not reply.makers:
+            return ""
+        versions = dict(reply.makers)
+        peer.makers = versions, time.monotonic()
+        return self._makers.difference(peer.address, versions, functools.partial(self._survey, versions))
+
+    def _survey(self, known: Versions) -> dict[str, Versions]:
+        """Asks the usual workers, all at once, what would make their values. One that fails to answer is left out."""
+        now, request = time.monotonic(), ReadRequest(spec=self._spec, makers_only=True)
+        peers = {peer.address: peer for table in self._tables for peer in table.usual()}
+        calls, found = [], dict[str, Versions]()
+        with forking.calls:
+            for address, peer in peers.items():
+                if not (peer.makers and peer.makers[0] == known and now - peer.makers[1] < _RECENT_SECONDS):
+                    timeout = _GLANCE_SECONDS if peer.rest_until > now else min(self._timeout, _PATIENCE_SECONDS)
+                    method = self._connection.stub(address, read_method)
+                    calls.append((peer, method(request, timeout, self._connection.metadata(address))))
+            for peer, replies in calls:
+                began = time.monotonic()
+                try:
+                    [(reply, _)] = replies
+                except grpc.RpcError as error:
+                    if isinstance(from_rpc(error, peer.address), UnavailableError) and peer.rest_until <= now:
+                        peer.rest(time.monotonic() - began)
+                else:
+                    found[peer.address] = dict(reply.makers)
+                    peer.makers = found[peer.address], now
+        return found

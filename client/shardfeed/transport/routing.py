@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -30,6 +30,7 @@ class Peer:
     shares_memory: bool | None = None  # None until it has been offered a slot
     failed_at: float = 0.0
     rest_until: float = 0.0
+    makers: tuple[Mapping[str, str], float] | None = None  # those of its last reply that had any, and when it came
 
     @property
     def near(self) -> bool:
@@ -93,6 +94,11 @@ class Table:
         """The workers that can read every shard."""
         return self._state[2]
 
+    def usual(self) -> list[Peer]:
+        """The workers that may be asked while none fails. A drained one is not among them if it can be spared."""
+        lists, _, complete = self._state
+        return [*complete, *(readers[0] for readers in lists if readers)]
+
     @property
     def conflict(self) -> str:
         """Why a live worker does not serve a file that it has, or nothing."""
@@ -149,19 +155,22 @@ def pick_near(tables: Sequence[Table]) -> Peer | None:
     Workers on one host share its page cache, so nothing is gained by splitting a batch among them by shard.
     """
     now = time.monotonic()
-    able = [
-        peer
-        for peer in tables[0].complete()
-        if peer.near and peer.rest_until <= now and all(peer in table.complete() for table in tables[1:])
-    ]
+    able = [peer for peer in _complete(tables) if peer.near and peer.rest_until <= now]
     return tables[0].take_turn(able) if able else None
 
 
-def route(tables: Sequence[Table], ids: Sequence[Ints], since: float) -> list[tuple[Peer, Ints, bool]]:
+def _complete(tables: Sequence[Table]) -> list[Peer]:
+    return [peer for peer in tables[0].complete() if all(peer in table.complete() for table in tables[1:])]
+
+
+def route(
+    tables: Sequence[Table], ids: Sequence[Ints], since: float, ruled_out: Callable[[Peer], bool] | None = None
+) -> list[tuple[Peer | None, Ints, bool]]:
     """Each chosen worker, the rows that it is to read, and whether another could read them all instead.
 
     A row has one id for each table, and one worker reads them all. Workers that have failed `since` the read began
     come last and in turn, so that a dead one, which fails fast and rests little, hides none that has recovered.
+    Rows whose workers are all `ruled_out` get None.
     """
     lists, kinds = tables[0].readers(ids[0])
     for table, more in zip(tables[1:], ids[1:], strict=True):
@@ -172,7 +181,7 @@ def route(tables: Sequence[Table], ids: Sequence[Ints], since: float) -> list[tu
             for a, b in (divmod(int(pair), len(others)) for pair in pairs)
         ]
     now = time.monotonic()
-    chosen: dict[str, tuple[int, Peer]] = {}
+    chosen: dict[str, tuple[int, Peer | None]] = {}
     spare: dict[str, bool] = {}
     choices = np.zeros(len(lists), np.int64)
     for kind in np.flatnonzero(np.bincount(kinds)) if len(lists) > 1 else [0]:
@@ -181,8 +190,13 @@ def route(tables: Sequence[Table], ids: Sequence[Ints], since: float) -> list[tu
             row = int(np.argmax(kinds == kind))
             shards = " with ".join(table.describe(int(each[row])) for table, each in zip(tables, ids, strict=True))
             raise UnavailableError(f"no live worker can read {shards}")
-        peer = min(readers, key=lambda reader: (max(reader.failed_at, since), max(reader.rest_until, now)))
-        choices[kind] = chosen.setdefault(peer.address, (len(chosen), peer))[0]
-        spare[peer.address] = spare.get(peer.address, True) and any(reader is not peer for reader in readers)
+        if ruled_out:  # a shard's list names only its first few readers
+            readers = [reader for reader in (*readers, *_complete(tables)) if not ruled_out(reader)]
+        peer = min(
+            readers, key=lambda reader: (max(reader.failed_at, since), max(reader.rest_until, now)), default=None
+        )
+        address = peer.address if peer else ""
+        choices[kind] = chosen.setdefault(address, (len(chosen), peer))[0]
+        spare[address] = spare.get(address, True) and any(reader is not peer for reader in readers)
     of_row = choices[kinds]
-    return [(peer, np.flatnonzero(of_row == number), spare[peer.address]) for number, peer in chosen.values()]
+    return [(peer, np.flatnonzero(of_row == number), spare[address]) for address, (number, peer) in chosen.items()]

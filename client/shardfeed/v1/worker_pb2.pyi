@@ -82,20 +82,22 @@ class Slot(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., fd: _Optional[int] = ..., nonce: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("spec", "ids", "seeds", "windows", "steps", "slot")
+    __slots__ = ("spec", "ids", "seeds", "windows", "steps", "slot", "makers_only")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     SEEDS_FIELD_NUMBER: _ClassVar[int]
     WINDOWS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
+    MAKERS_ONLY_FIELD_NUMBER: _ClassVar[int]
     spec: ReadSpec
     ids: _containers.RepeatedScalarFieldContainer[bytes]
     seeds: bytes
     windows: bytes
     steps: _containers.RepeatedScalarFieldContainer[int]
     slot: Slot
-    def __init__(self, spec: _Optional[_Union[ReadSpec, _Mapping]] = ..., ids: _Optional[_Iterable[bytes]] = ..., seeds: _Optional[bytes] = ..., windows: _Optional[bytes] = ..., steps: _Optional[_Iterable[int]] = ..., slot: _Optional[_Union[Slot, _Mapping]] = ...) -> None: ...
+    makers_only: bool
+    def __init__(self, spec: _Optional[_Union[ReadSpec, _Mapping]] = ..., ids: _Optional[_Iterable[bytes]] = ..., seeds: _Optional[bytes] = ..., windows: _Optional[bytes] = ..., steps: _Optional[_Iterable[int]] = ..., slot: _Optional[_Union[Slot, _Mapping]] = ..., makers_only: bool = ...) -> None: ...
 
 class Block(_message.Message):
     __slots__ = ("dtype", "offset", "shape", "shapes", "widths", "channels_last")
@@ -114,15 +116,34 @@ class Block(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., offset: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., shapes: _Optional[bytes] = ..., widths: _Optional[_Iterable[int]] = ..., channels_last: bool = ...) -> None: ...
 
 class BadSample(_message.Message):
-    __slots__ = ("row", "message")
+    __slots__ = ("row", "message", "fault")
+    class Fault(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        INDEXED: _ClassVar[BadSample.Fault]
+        VALUE: _ClassVar[BadSample.Fault]
+        FILE: _ClassVar[BadSample.Fault]
+        STORAGE: _ClassVar[BadSample.Fault]
+    INDEXED: BadSample.Fault
+    VALUE: BadSample.Fault
+    FILE: BadSample.Fault
+    STORAGE: BadSample.Fault
     ROW_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
     row: int
     message: str
-    def __init__(self, row: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+    fault: BadSample.Fault
+    def __init__(self, row: _Optional[int] = ..., message: _Optional[str] = ..., fault: _Optional[_Union[BadSample.Fault, str]] = ...) -> None: ...
 
 class ReadReply(_message.Message):
-    __slots__ = ("blocks", "bad", "size", "slot_open", "read_seconds", "decode_seconds", "disk_seconds", "data")
+    __slots__ = ("blocks", "bad", "size", "slot_open", "read_seconds", "decode_seconds", "disk_seconds", "makers", "data")
+    class MakersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     BAD_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +151,7 @@ class ReadReply(_message.Message):
     READ_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DECODE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DISK_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MAKERS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedCompositeFieldContainer[Block]
     bad: _containers.RepeatedCompositeFieldContainer[BadSample]
@@ -138,8 +160,9 @@ class ReadReply(_message.Message):
     read_seconds: float
     decode_seconds: float
     disk_seconds: float
+    makers: _containers.ScalarMap[str, str]
     data: bytes
-    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., bad: _Optional[_Iterable[_Union[BadSample, _Mapping]]] = ..., size: _Optional[int] = ..., slot_open: bool = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., disk_seconds: _Optional[float] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., bad: _Optional[_Iterable[_Union[BadSample, _Mapping]]] = ..., size: _Optional[int] = ..., slot_open: bool = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., disk_seconds: _Optional[float] = ..., makers: _Optional[_Mapping[str, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class BatchesRequest(_message.Message):
     __slots__ = ("job", "epoch", "rank", "step", "spec")

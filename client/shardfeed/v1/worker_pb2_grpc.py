@@ -7,7 +7,8 @@ from shardfeed.v1 import worker_pb2 as shardfeed_dot_v1_dot_worker__pb2
 
 class WorkerStub(object):
     """Served by every worker. A worker answers for any sample that it can read, whoever is assigned its shard.
-    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. Other failures are final.
+    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. After DATA_LOSS from Read,
+    a worker with another copy of the files may. Other failures are final.
     """
 
     def __init__(self, channel):
@@ -30,7 +31,8 @@ class WorkerStub(object):
 
 class WorkerServicer(object):
     """Served by every worker. A worker answers for any sample that it can read, whoever is assigned its shard.
-    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. Other failures are final.
+    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. After DATA_LOSS from Read,
+    a worker with another copy of the files may. Other failures are final.
     """
 
     def Read(self, request, context):
@@ -72,7 +74,8 @@ def add_WorkerServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Worker(object):
     """Served by every worker. A worker answers for any sample that it can read, whoever is assigned its shard.
-    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. Other failures are final.
+    UNAVAILABLE and RESOURCE_EXHAUSTED mean that another worker, or a later try, may succeed. After DATA_LOSS from Read,
+    a worker with another copy of the files may. Other failures are final.
     """
 
     @staticmethod

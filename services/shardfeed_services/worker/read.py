@@ -7,11 +7,12 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.errors import DataError, LimitError
+from shardfeed.errors import BusyError, DataError, LimitError, UnavailableError
 from shardfeed.transport.framing import data_header
 from shardfeed.transport.reader import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.v1 import worker_pb2
@@ -19,6 +20,7 @@ from shardfeed.v1.coordinator_pb2 import WorkerStats
 from shardfeed.v1.worker_pb2 import BadSample, ReadReply, ReadRequest, ReadSpec
 from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.gather import address_of
+from shardfeed_services.worker.makers import makers_of
 from shardfeed_services.worker.mappings import Mappings
 from shardfeed_services.worker.processing.processor import Processor
 from shardfeed_services.worker.recipe import Group, Recipe
@@ -38,6 +40,13 @@ _MESSAGE_BYTES = 1 << 20
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
+
+
+class _Made(NamedTuple):
+    """One processed column, by row."""
+
+    values: dict[int, Array]
+    channels_last: bool
 
 
 class Reads:
@@ -61,11 +70,23 @@ class Reads:
 
     def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> Iterator[bytes]:
         """Serialized replies. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+        try:
+            yield from self._read(request, reserve, wanted)
+        except MemoryError:
+            raise BusyError("this worker is short of memory just now; try again shortly") from None
+
+    def _read(
+        self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]
+    ) -> Iterator[bytes]:
         spec = request.spec.SerializeToString(deterministic=True)
         if len(spec) > MAX_SPEC_BYTES:
             raise LimitError(f"the columns and transforms take {len(spec):,} bytes; the limit is {MAX_SPEC_BYTES:,}")
         indexes = [self._catalog.index(dataset) for dataset in request.spec.datasets]
-        recipe = self._recipe(spec)
+        recipe, makers = self._recipe(spec)
+        reply = ReadReply(makers=makers)
+        if request.makers_only:
+            yield reply.SerializeToString()
+            return
         ids, seeds, windows, bounds = _unpack(request, len(recipe.columns))
         reserve(len(ids[0]) * len(recipe.columns) * _CELL_BYTES)
         started = time.perf_counter()
@@ -89,28 +110,33 @@ class Reads:
                     raise ValueError(f"{column.name!r} is no plain sequence, so it cannot be packed")
                 first = first or (column.name, values.lengths())
                 for row in np.flatnonzero((values.lengths() != first[1]) & (values.lengths() >= 0)).tolist():
-                    values.reject(row, f"it is not as long as {first[0]!r}, so the two cannot be packed together")
+                    cause = f"it is not as long as {first[0]!r}, so the two cannot be packed together"
+                    values.reject(row, cause, BadSample.INDEXED)
                 values.cut(windows[:, 0], windows[:, 1])
             values.open(cached=column.processed)
             stored[number] = values
-        reply = ReadReply()
+        made: dict[int, _Made] = {}
         if recipe.groups:
             before = time.perf_counter()
-            for group in recipe.groups:
-                rows |= self._process(recipe, group, [stored.pop(n) for n in group.columns], ids, seeds, access, wanted)
+            try:
+                for group in recipe.groups:
+                    inputs = [stored.pop(number) for number in group.columns]
+                    made |= self._process(recipe, group, inputs, ids, seeds, access, wanted)
+            finally:
+                self._confirm_decoded(access, request.spec.datasets)
             reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
-            self._confirm_decoded(access, request.spec.datasets)
         rows |= {number: values.rows() for number, values in stored.items()}
         slot = self.slots.open(request.slot) if request.HasField("slot") else None
         reply.slot_open = slot is not None
+        good = np.arange(len(ids[0]))
         if access.bad:
-            access.confirm()
-            reply.bad.extend(BadSample(row=row, message=message) for row, message in access.bad.items())
-            self._count(reply, 0)
-            yield reply.SerializeToString()
-            return
+            good, bounds = np.delete(good, list(access.bad)), None
+            rows = {number: each.take(good) for number, each in rows.items()}
         layouts: list[Layout] = []
-        for number, column in enumerate(recipe.columns):
+        for number, column in enumerate(recipe.columns if len(good) else ()):
+            if number in made:
+                arrays = [made[number].values[row] for row in good.tolist()]
+                rows[number] = Rows.of_arrays(column.name, arrays, made[number].channels_last)
             layouts.append(Layout(rows[number], reply.size, column.pad, bounds))
             if layouts[-1].end > MAX_REPLY_BYTES:
                 raise LimitError(
@@ -127,19 +153,21 @@ class Reads:
             for low in range(0, reply.size, _MESSAGE_BYTES):
                 yield self._message(reply, layouts, low, min(low + _MESSAGE_BYTES, reply.size))
         access.confirm()
+        reply.bad.extend(access.bad.values())
         reply.disk_seconds = min(reply.disk_seconds, reply.read_seconds) * self.mappings.reached_disk()
-        self._count(reply, len(ids[0]) if stored or recipe.groups else 0)
+        self._count(reply, len(ids[0]) - len(access.bad) if stored or recipe.groups else 0)
         yield reply.SerializeToString()
 
-    def _compile(self, serialized: bytes) -> Recipe:
+    def _compile(self, serialized: bytes) -> tuple[Recipe, dict[str, str]]:
         spec = ReadSpec.FromString(serialized)
-        return Recipe(spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor)
+        recipe = Recipe(spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor)
+        return recipe, makers_of(spec.batch, recipe, self._processor)
 
     def _confirm_decoded(self, access: Access, datasets: Sequence[str]) -> None:
         """Images that were decoded from a file as it changed must not stay in the cache."""
         try:
             access.confirm()
-        except DataError:
+        except (DataError, UnavailableError):
             for dataset in datasets:
                 self._processor.forget(dataset)
             raise
@@ -153,12 +181,12 @@ class Reads:
         seeds: Seeds,
         access: Access,
         wanted: Callable[[], bool],
-    ) -> dict[int, Rows]:
+    ) -> dict[int, _Made]:
         columns = [recipe.columns[number] for number in group.columns]
         samples = [ids[column.dataset] for column in columns]
         left = [row for row in range(len(ids[0])) if row not in access.bad]
         made: list[dict[int, Array]] = [{} for _ in columns]
-        channels_last: list[bool] = []
+        channels_last = [False] * len(columns)
         while left:
             count = max(1, int(_SLICE_BYTES / group.row_bytes))
             now, left = left[:count], left[count:]
@@ -170,13 +198,8 @@ class Reads:
             for values, more in zip(made, result.values, strict=True):
                 values |= more
             for row, cause in result.bad.items():
-                stored[0].reject(row, cause)
-        if access.bad:
-            return {}
-        return {
-            number: Rows.of_arrays(column.name, [values[row] for row in range(len(values))], last)
-            for number, column, values, last in zip(group.columns, columns, made, channels_last, strict=True)
-        }
+                stored[0].reject(row, cause, BadSample.VALUE)
+        return dict(zip(group.columns, map(_Made, made, channels_last), strict=True))
 
     def _message(self, reply: ReadReply, layouts: list[Layout], low: int, high: int) -> bytes:
         """Copies a stretch of the data straight into a message."""
@@ -203,7 +226,7 @@ class Reads:
             self._stats.bytes += reply.size
             self._stats.read_seconds += reply.read_seconds
             self._stats.decode_seconds += reply.decode_seconds
-            self._stats.bad_samples += len(reply.bad)
+            self._stats.bad_samples += sum(sample.fault != BadSample.STORAGE for sample in reply.bad)
 
 
 def _unpack(request: ReadRequest, columns: int) -> tuple[list[Ints], Seeds, Ints | None, Ints | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,9 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed.padding import Pad
+from shardfeed.transport.parts import BLOCK_ALIGNMENT
 from shardfeed.v1.worker_pb2 import Block
 from shardfeed_services.worker.gather import address_of, gather, pattern_of
-
-_ALIGNMENT = 64
 
 
 @dataclass
@@ -50,13 +49,17 @@ class Rows:
         addresses = address_of(values) + np.arange(len(values)) * values.itemsize
         return cls(addresses, np.full(len(values), values.itemsize), np.empty((1, 0), np.int64), values.dtype, values)
 
+    def take(self, rows: Ints) -> Rows:
+        shapes = self.shapes[rows] if len(self.shapes) > 1 else self.shapes
+        return replace(self, addresses=self.addresses[rows], sizes=self.sizes[rows], shapes=shapes)
+
 
 class Layout:
     """One column's block. With `pad` and the `bounds` of steps, it is padded if its first dimension is all it takes."""
 
     def __init__(self, rows: Rows, start: int, pad: Pad | None, bounds: Ints | None) -> None:
         self._rows = rows
-        self._start, offset = start, -(-start // _ALIGNMENT) * _ALIGNMENT
+        self._start, offset = start, -(-start // BLOCK_ALIGNMENT) * BLOCK_ALIGNMENT
         room = rows.sizes
         self._pattern = None
         self._left = False

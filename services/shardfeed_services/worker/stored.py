@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
-from shardfeed.errors import DataError
+from shardfeed.errors import BusyError, DataError, UnavailableError
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BadSample
+from shardfeed_services.os_errors import may_pass
 from shardfeed_services.worker import mappings
 from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.gather import address_of
@@ -28,7 +32,9 @@ class Access:
     def __init__(self, mapped: mappings.Mappings, reserve: Callable[[int], None]) -> None:
         self.mapped = mapped
         self.reserve = reserve
-        self.bad: dict[int, str] = {}
+        self.bad: dict[int, BadSample] = {}
+        self.failure = ""
+        """What is wrong with a file or folder that holds more than one sample, if a read of it has failed."""
         self.disk_seconds = 0.0
         self._files: set[File] = set()
         self._mappings: list[tuple[File, Mapping]] = []
@@ -49,11 +55,13 @@ class Access:
 
     def confirm(self) -> None:
         """Raises unless all that has been read is what was registered."""
+        if self.failure:
+            raise DataError(self.failure)
         for file in self._files:
             mappings.check(file)
         for file, mapping in self._mappings:
             if mapping.spoiled:
-                raise DataError(f"{file.path} could not be read in full; check the disk or the mount that holds it")
+                raise UnavailableError(f"{file.path} could not be read in full; check its disk or mount")
 
 
 class Stored:
@@ -100,16 +108,17 @@ class Stored:
         rows = None
         if self._sizes.min() <= 0:
             for row in np.flatnonzero(self._sizes < 0).tolist():
-                self.reject(row, index.cause(self._field.name, int(self._ids[row])))
+                self.reject(row, index.cause(self._field.name, int(self._ids[row])), BadSample.INDEXED)
             rows = np.flatnonzero(self._sizes > 0)
             files = files[rows]
         if not len(files):
             return
         numbers, firsts = (files[:1], [0]) if (files == files[0]).all() else np.unique(files, return_index=True)
         sizes = self._sizes[firsts if rows is None else rows[firsts]].tolist()
-        many = index.file_count > len(index.dataset.fields) + 1
+        own = len(index.dataset.fields)  # the first files are the index's, and are never one sample
+        many = index.file_count > own + 1
         for number, file, size in zip(numbers.tolist(), index.files(numbers.astype(np.int64)), sizes, strict=True):
-            if many and file.size - size < _HEADER_BYTES:
+            if many and number >= own and file.size - size < _HEADER_BYTES:
                 self._singles.add(number)
             elif (memory := access.map(file)) is not None:
                 self._memory[number] = memory
@@ -122,7 +131,7 @@ class Stored:
             access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
 
     def rows(self) -> Rows:
-        """All the values. They are of no use if a row is bad, and it may find more that are."""
+        """All the values. Those of bad rows must not be touched, and it may find more rows that are bad."""
         addresses, loaded = self._addresses(), []
         if self._unmapped:
             rows = np.flatnonzero((addresses == 0) & (self._sizes > 0))
@@ -132,38 +141,64 @@ class Stored:
                     try:
                         loaded.append(self._bytes(row))
                         addresses[row] = address_of(loaded[-1])
-                    except DataError as error:
-                        if self._files[row] not in self._singles:
-                            raise
-                        self.reject(row, str(error))
+                    except (DataError, UnavailableError) as error:
+                        self._note_unread(row, error)
         return Rows(
             addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
         )
 
     def value(self, row: int) -> Array:
-        """One value, read-only. It may be called on any thread."""
-        if self._access.mapped.cold:
-            wall, cpu = time.perf_counter(), time.thread_time()
-            data = self._bytes(row).copy()
-            self._access.disk_seconds += time.perf_counter() - wall - (time.thread_time() - cpu)
-        else:
-            data = self._bytes(row)
+        """One value, read-only, or a DataError once the row has been rejected. It may be called on any thread."""
+        try:
+            if self._access.mapped.cold:
+                wall, cpu = time.perf_counter(), time.thread_time()
+                data = self._bytes(row).copy()
+                self._access.disk_seconds += time.perf_counter() - wall - (time.thread_time() - cpu)
+            else:
+                data = self._bytes(row)
+        except (DataError, UnavailableError) as error:
+            self._note_unread(row, error)
+            raise DataError(str(error)) from None
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
 
-    def reject(self, row: int, cause: str) -> None:
+    def reject(self, row: int, cause: str, fault: BadSample.Fault) -> None:
+        """Leaves a row out of the reply. The first cause stands."""
+        if row in self._access.bad:
+            return
         sample = self._ids[row : row + 1]
         [key], path = self._index.keys(sample), self._index.source_path(int(sample[0]))
-        message = f"sample {sample[0]} (key {key!r} in {path}) has a bad {self._field.name!r}: {cause}"
-        self._access.bad.setdefault(row, message.encode(errors="backslashreplace").decode())
+        verdict = "could not be read" if fault == BadSample.STORAGE else f"has a bad {self._field.name!r}"
+        message = f"sample {sample[0]} (key {key!r} in {path}) {verdict}: {cause}"
+        self._access.bad[row] = BadSample(
+            row=row, message=message.encode(errors="backslashreplace").decode(), fault=fault
+        )
+
+    def _note_unread(self, row: int, error: DataError | UnavailableError) -> None:
+        """Only a lasting fault of a file that holds this sample alone is blamed on the sample."""
+        if isinstance(error, BusyError):
+            raise error
+        fault, number = BadSample.STORAGE, self._files.item(row)
+        if isinstance(error, DataError):
+            source, path = self._index.source_path(int(self._ids[row])), self._unmapped[number].path
+            folder = source if path.startswith(source + os.sep) else os.path.dirname(source)
+            if number not in self._singles:
+                self._access.failure = str(error)
+            elif not (absence := _absence(folder)):
+                fault = BadSample.FILE
+            elif not may_pass(absence):
+                self._access.failure = (
+                    f"{path} cannot be read, nor can {folder} ({absence.strerror}); mount or restore it"
+                )
+        self.reject(row, str(error), fault)
 
     def _check_singles(self, check: Callable[[File], None]) -> None:
         with self._access.mapped.turn():
             for number in self._singles:
                 try:
                     check(self._unmapped[number])
-                except DataError as error:
+                except (DataError, UnavailableError) as error:
                     for row in np.flatnonzero(self._files == number).tolist():
-                        self.reject(row, str(error))
+                        self._note_unread(row, error)
 
     def _bytes(self, row: int) -> Array:
         number, offset, size = self._files.item(row), self._offsets.item(row), self._sizes.item(row)
@@ -182,3 +217,12 @@ class Stored:
         if (mapped & ((self._offsets < 0) | (self._offsets + self._sizes > limits))).any():
             raise DataError(f"the index of {self._index.dataset.name!r} is damaged; delete it and register it again")
         return np.where(mapped, bases + self._offsets, 0)
+
+
+def _absence(folder: str) -> OSError | None:
+    """Why nothing can be found in a dataset's folder, if so. A lost mount makes every file look deleted."""
+    try:
+        with os.scandir(folder) as entries:
+            return None if any(entries) else FileNotFoundError(errno.ENOENT, "it is empty")
+    except OSError as error:
+        return error.with_traceback(None)

@@ -1,0 +1,38 @@
+"""Says which code makes a request's values, so that a loader can tell if another worker's might differ."""
+
+from __future__ import annotations
+
+import importlib.metadata
+
+import PIL
+import simplejpeg
+
+from shardfeed.fetch import decodes
+from shardfeed.v1.worker_pb2 import BatchSpec
+from shardfeed_services.worker.processing.processor import Processor
+from shardfeed_services.worker.recipe import Recipe
+
+
+def _installed(distribution: str) -> str:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return "(none)"
+
+
+# Read as the worker starts: an upgrade that comes later does not change the code that it runs.
+_DECODERS = {"Pillow": PIL.__version__, "simplejpeg": simplejpeg.__version__}
+_RESIZERS = {"cykooz.resizer": _installed("cykooz.resizer")}
+# The other operations only move values, or do arithmetic of our own.
+_RESIZING = ("resize", "random_resized_crop")
+
+
+def makers_of(spec: BatchSpec, recipe: Recipe, processor: Processor) -> dict[str, str]:
+    """The version of each library and plugin that `spec` uses. Stored values that are only copied have none."""
+    makers: dict[str, str] = {}
+    if any(decodes(column, wanted.field) for column, wanted in zip(spec.columns, recipe.columns, strict=True)):
+        makers |= _DECODERS
+    for operation in (operation for transform in spec.transforms for operation in transform.operations):
+        if any(map(operation.HasField, _RESIZING)):
+            makers |= _RESIZERS
+    return makers
