@@ -1,0 +1,2 @@
+def invert(image, rng):
+    return ~image
