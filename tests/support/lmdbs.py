@@ -11,9 +11,20 @@ import lmdb
 import numpy as np
 
 
+def open_lmdb(path: Path, lib_version: int | None = None, **options: Any) -> lmdb.Environment:
+    """`lib_version` picks LMDB 0.9's file format or 1.0's. Before its release 3, the library writes only the first."""
+    if lib_version is not None and int(lmdb.__version__.partition(".")[0]) >= 3:
+        options["lib_version"] = lib_version
+    elif lib_version:
+        import pytest
+
+        pytest.skip(f"lmdb {lmdb.__version__} cannot write LMDB 1.0's format")
+    return lmdb.open(str(path), **options)
+
+
 def write_lmdb(path: Path, records: Mapping[Any, bytes] | Iterable[tuple[Any, bytes]], **options: Any) -> Path:
     """Writes keys (bytes, or anything with a `str`) and values. `options` go to `lmdb.open`, such as subdir=False."""
-    with lmdb.open(str(path), map_size=1 << 34, sync=False, **options) as env, env.begin(write=True) as txn:
+    with open_lmdb(path, map_size=1 << 34, sync=False, **options) as env, env.begin(write=True) as txn:
         for key, value in records.items() if isinstance(records, Mapping) else records:
             txn.put(key if isinstance(key, bytes) else str(key).encode(), value)
     return path
