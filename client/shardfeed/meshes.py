@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,24 @@ _ADVICE = (
 
 # Every mesh that FSDP was seen to use. Torch's caches keep a mesh after its model has gone.
 _sharded: set[Any] = set()
+
+
+class _Census:
+    """The meshes that exist. Finding them walks the heap, so that is repeated only when one has come or gone."""
+
+    def __init__(self) -> None:
+        self._references = 0
+        self._found: list[weakref.ref[Any]] = []
+
+    def meshes(self) -> list[Any]:
+        # Each instance holds a reference to its class.
+        references = sum(map(sys.getrefcount, _classes(*_MESH)))
+        if references != self._references or any(mesh() is None for mesh in self._found):
+            self._references, self._found = references, [*map(weakref.ref, _instances(*_MESH))]
+        return [mesh for found in self._found if (mesh := found()) is not None]
+
+
+_census = _Census()
 
 
 def is_mesh(value: Any) -> bool:
@@ -52,13 +71,13 @@ def position_in(mesh: Any) -> tuple[int, int]:
 
 def check_meshes_divide_data() -> None:
     """Raises if this process has a mesh by which some ranks may need the same batch."""
-    for mesh in _instances(*_MESH):
+    for mesh in _census.meshes():
         for name, size in zip(_names(mesh), mesh.shape, strict=True):
             if size == 1 or _word(name) in _DATA:
                 continue
             if _word(name) in _MODEL:
                 cause = "divides the model, so the global rank is not the data-parallel one"
-            elif any(mesh == sharded or (name in (sharded.mesh_dim_names or ())) for sharded in _fsdp_meshes()):
+            elif any(mesh == sharded or name in (sharded.mesh_dim_names or ()) for sharded in _fsdp_meshes()):
                 continue
             else:
                 cause = "may divide the model, and then the global rank is not the data-parallel one"
@@ -77,10 +96,12 @@ def _describe(mesh: Any) -> str:
     return f"a DeviceMesh of shape {dict(zip(_names(mesh), mesh.shape, strict=True))}"
 
 
-def _fsdp_meshes() -> set[Any]:
+def _fsdp_meshes() -> Iterator[Any]:
+    """Those that are known come first, and cost no search."""
+    yield from _sharded
     meshes = (getattr(user, attribute, None) for *kind, attribute in _FSDP for user in _instances(*kind))
     _sharded.update(mesh for mesh in meshes if mesh is not None)
-    return _sharded
+    yield from _sharded
 
 
 def _instances(module: str, name: str) -> list[Any]:

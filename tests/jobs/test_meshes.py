@@ -9,6 +9,7 @@ import pytest
 
 SCRIPT = """
 import gc, json
+from unittest import mock
 import torch, torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -29,6 +30,11 @@ def detected(_):
     gc.collect()
     return position()
 
+def searches(_):
+    position()
+    with mock.patch.object(gc, "get_referrers", wraps=gc.get_referrers) as search:
+        return [position(), search.call_count]
+
 dist.init_process_group("fake", rank=5, world_size=8, store=FakeStore())
 gc.freeze()  # so that collecting is quick
 print(json.dumps({
@@ -47,6 +53,7 @@ print(json.dumps({
     "foreign given": position(DeviceMesh("cpu", [0, 1])),
     "fsdp's own": detected(fully_shard(torch.nn.Linear(8, 8))),
     "fsdp by any name": detected(fully_shard(torch.nn.Linear(8, 8), mesh=mesh(nodes=2, gpus=4))),
+    "asked again": searches(fully_shard(torch.nn.Linear(8, 8))),
     "part given": position((kept := mesh(tp=2, rows=4))["rows"]),
     "world given": position(dist.group.WORLD),
 }))
@@ -94,3 +101,7 @@ def test_ranks_that_may_need_the_same_batch_are_refused(found, case, cause):
 )
 def test_a_mesh_as_process_group_gives_the_data_parallel_position(found, case, position):
     assert found[case] == position
+
+
+def test_asking_again_does_not_walk_the_heap_again(found):
+    assert found["asked again"] == [[5, 8], 0]
