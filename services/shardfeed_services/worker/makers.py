@@ -10,19 +10,12 @@ import simplejpeg
 from shardfeed.fetch import decodes
 from shardfeed.v1.worker_pb2 import BatchSpec
 from shardfeed_services.worker.processing.processor import Processor
+from shardfeed_services.worker.processing.resizer import LIBRARY
 from shardfeed_services.worker.recipe import Recipe
-
-
-def _installed(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return "(none)"
-
 
 # Read as the worker starts: an upgrade that comes later does not change the code that it runs.
 _DECODERS = {"Pillow": PIL.__version__, "simplejpeg": simplejpeg.__version__}
-_RESIZERS = {"cykooz.resizer": _installed("cykooz.resizer")}
+_RESIZERS = {"the resizer": f"{LIBRARY} {importlib.metadata.version(LIBRARY)}"}
 # The other operations only move values, or do arithmetic of our own.
 _RESIZING = ("resize", "random_resized_crop")
 
