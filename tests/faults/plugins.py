@@ -1,10 +1,34 @@
-"""Transforms that let a test hold a request inside a worker, or that go wrong there."""
+"""Transforms and a format that let a test hold work inside a worker, or that go wrong there."""
 
 import ctypes
 import errno
 import os
 import time
 from pathlib import Path
+
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed_services.worker.formats.base import Format
+
+
+class Stalling(Format):
+    """Each byte is a sample. The scan waits while there is a file beside it with the suffix ".hold"."""
+
+    name = "stalling"
+
+    def recognises(self, probe, options):
+        return False
+
+    def scan(self, path, options, out):
+        number, size = out.file(path)
+        out.field(Field(name="value", dtype="uint8")).stride(number, 0, size)
+        if (hold := path.with_suffix(".hold")).exists():
+            hold.write_text("held")
+        deadline = time.monotonic() + 120
+        while hold.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+FORMATS = [Stalling()]
 
 
 def held(value, rng, gate):

@@ -1,6 +1,7 @@
 """A cluster to do harm to, and trainers that compare each batch with an undisturbed run."""
 
 import itertools
+import os
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ from tests.support.cluster import ProcessCluster, wait_until
 from tests.support.corpus import Corpus, digest
 
 REPOSITORY = Path(__file__).parents[2]
+PYTHONPATH = os.pathsep.join(str(REPOSITORY / folder) for folder in ("", "client", "services"))
 TRANSPORTS = ("auto", "grpc")
 OPTIONS = {"batch_size": 4, "seed": 11, "epoch": 0}
 EPOCHS = 3
@@ -37,7 +39,7 @@ class Rig(ProcessCluster):
         self.expected = []
 
     def add_worker(self, *flags, **where):
-        where["environment"] = {"PYTHONPATH": str(REPOSITORY), **where.get("environment", {})}
+        where["environment"] = {"PYTHONPATH": PYTHONPATH, **where.get("environment", {})}
         return super().add_worker("--plugin", "tests.faults.plugins", *flags, **where)
 
     def record(self):
@@ -103,7 +105,7 @@ class Rig(ProcessCluster):
     def script(self, *arguments, prefix=(), **environment):
         """tests/faults/trainer.py, in a process that has taken its first batches and waits for a line."""
         command = [*prefix, sys.executable, "-m", "tests.faults.trainer", *map(str, arguments)]
-        environment = self.client_environment(PYTHONPATH=REPOSITORY, **environment)
+        environment = self.client_environment(PYTHONPATH=PYTHONPATH, **environment)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=environment, **pipes) as process:
             try:

@@ -1,4 +1,4 @@
-"""Workers that each have a large copy of their own at one path. Its fingerprint only samples the bytes."""
+"""Workers that each have a large copy of their own, with the same path and times. Its fingerprint only samples it."""
 
 import os
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ def write(folder, seconds, mark=1):
 
 def add_worker_with_a_copy(cluster, mark):
     data, number = cluster.roots[0], len(cluster.workers)
-    write(copy := data.with_name(f"copy-{number}"), seconds=number + 1, mark=mark)
+    write(copy := data.with_name(f"copy-{number}"), seconds=1, mark=mark)
     mount = 'mount --bind "$0" "$1" && shift && exec "$@"'
     prefix = require("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, str(copy), str(data))
     return cluster.add_worker(prefix=prefix)
@@ -66,11 +66,14 @@ def test_an_equal_copy_serves_and_vouches_for_the_original_once_that_has_gone(cl
             data.get([UNSAMPLED], timeout=1)
 
 
-def test_a_copy_that_came_while_the_original_was_away_is_compared_when_that_is_back(cluster):
+def test_a_copy_that_came_while_the_original_was_away_serves_nothing_until_it_can_be_compared(cluster):
     with registered(cluster) as data:
         cluster.workers[0].kill()
         other = add_worker_with_a_copy(cluster, mark=2)
-        assert data[0]["value"][0] == 0
+        with pytest.raises(shardfeed.UnavailableError):
+            data.get([0], timeout=1)
+        wait_until(lambda: "no running worker has the registered one" in conflicts(cluster), "the copy to be seen")
         cluster.workers[0].start()
-        assert wait_until(lambda: conflicts(cluster), "a conflict").startswith(other.name)
+        wait_until(lambda: "but other bytes" in conflicts(cluster), "the copies to be compared")
+        assert conflicts(cluster).startswith(other.name)
         assert data[UNSAMPLED]["value"][0] == 1

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.connection import Connection
 from shardfeed.notes import notes_on
 from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed.v1.catalog_pb2 import ScanRequest
 from shardfeed_services.schema import dataset_fingerprint, merge_fields
+from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.records import Bad
-from shardfeed_services.worker.index.store import Store
 from shardfeed_services.worker.roots import Roots
-from shardfeed_services.worker.sources import find_sources
 
-__all__ = ["Bad", "Scanned", "dataset_of", "origin_of", "read_field", "scan"]
+__all__ = ["Bad", "Scanned", "dataset_of", "origin_of", "read_field", "register", "scan"]
 
 
 @dataclass
@@ -49,12 +50,11 @@ def scan(
 ) -> Scanned:
     """Finds, scans and reads what `register(path, format=format, **options)` would, and raises what it would."""
     origin = origin_of(path, format, **options)
-    with tempfile.TemporaryDirectory() as home:
-        store = Store(Path(home), Roots(roots))
-        indexes = (store.scan(source, origin) for source in find_sources(origin, Roots(roots)).sources)
-        sources, tokens = zip(*((each.source, each.token) for each in indexes), strict=True)
-        dataset = dataset_of(origin, sources)
-        index = store.merge(dataset, dict(enumerate(tokens)))
+    with tempfile.TemporaryDirectory() as home, Connection([], "token") as connection:
+        catalog = Catalog(Path(home), Roots(roots), connection)
+        dataset = register(catalog, origin)
+        index = catalog.index(dataset.id)
+        catalog.forget(dataset.id)
         return Scanned(
             dataset=dataset,
             format=dataset.sources[0].format,
@@ -64,6 +64,14 @@ def scan(
             notes=notes_on(dataset),
             fingerprint=dataset.fingerprint,
         )
+
+
+def register(catalog: Catalog, origin: pb.Origin, id: str = "scanned") -> pb.Dataset:
+    """What a coordinator would have one worker do."""
+    requests = [ScanRequest(source=it, origin=origin) for it in catalog.ListSources(origin, None).sources]
+    dataset = dataset_of(origin, [list(catalog.ScanSource(request, None))[-1].source for request in requests], id)
+    assert not catalog.prepare(dataset, []).conflicts
+    return dataset
 
 
 def origin_of(path: str | Path | Sequence[str | Path], format: str = "", **options: Any) -> pb.Origin:

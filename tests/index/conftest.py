@@ -1,13 +1,17 @@
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from shardfeed.connection import Connection
+from shardfeed_services.worker.catalog import Catalog
 from shardfeed_services.worker.formats import all_formats
 from shardfeed_services.worker.index.writer import IndexWriter
+from shardfeed_services.worker.roots import Roots
 from tests.formats.scanning import Scanned, scan
 from tests.index.toy import Scripted, Toy
 
@@ -30,6 +34,28 @@ def install(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Monkey
     Toy.scans.clear()
     yield install
     all_formats.cache_clear()
+
+
+@pytest.fixture
+def worker(tmp_path):
+    """Makes the catalog of a worker that starts now."""
+    catalogs = weakref.WeakSet()
+
+    def start(home="home", root="data"):
+        catalogs.add(catalog := Catalog(tmp_path / home, Roots([tmp_path / root]), connection))
+        return catalog
+
+    with Connection([], "token") as connection:
+        yield start
+    for catalog in catalogs:
+        for holding in catalog.holdings():
+            catalog.forget(holding.dataset)
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
 
 
 @pytest.fixture

@@ -2,65 +2,18 @@ import os
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
-import grpc
 import numpy as np
 import psutil
 import pytest
 
-from shardfeed.connection import Connection
-from shardfeed.errors import LimitError, UnavailableError, status_of
-from shardfeed.v1 import catalog_pb2, catalog_pb2_grpc
+from shardfeed.errors import LimitError, UnavailableError
+from shardfeed.v1 import catalog_pb2
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.catalog import Catalog
-from shardfeed_services.worker.roots import Roots
-from tests.formats.scanning import Bad, dataset_of, origin_of, read_field
+from tests.formats.scanning import Bad, read_field
 from tests.index.toy import Scripted, Toy, write_toy
-from tests.support.cluster import wait_until
-
-
-@pytest.fixture
-def worker(tmp_path):
-    with Connection([], "token") as connection:
-        yield lambda home="home", root="data": Catalog(tmp_path / home, Roots([tmp_path / root]), connection)
-
-
-@pytest.fixture
-def data(tmp_path):
-    (tmp_path / "data").mkdir()
-    return tmp_path / "data"
-
-
-@contextmanager
-def served(catalog):
-    class Servicer(catalog_pb2_grpc.CatalogServicer):
-        def CopyIndex(self, request, context):
-            try:
-                yield from catalog.CopyIndex(request, context)
-            except Exception as error:
-                context.abort(status_of(error), str(error))
-
-    with ThreadPoolExecutor(2) as pool, ExitStack() as stack:
-        server = grpc.server(pool)
-        catalog_pb2_grpc.add_CatalogServicer_to_server(Servicer(), server)
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        stack.callback(lambda: server.stop(0).wait(10))
-        yield f"127.0.0.1:{port}"
-
-
-def register(catalog, path, format="", id="d"):
-    origin = origin_of(path, format)
-    requests = [catalog_pb2.ScanRequest(source=it, origin=origin) for it in catalog.ListSources(origin, None).sources]
-    dataset = dataset_of(origin, [list(catalog.ScanSource(request, None))[-1].source for request in requests], id)
-    catalog.prepare(dataset, [])
-    return dataset
-
-
-def stored_bytes(home):
-    return sum(path.stat().st_size for path in home.rglob("*") if path.is_file() and path.parent.name != "claims")
+from tests.index.workers import delete, register, served, stored_bytes
 
 
 def test_an_index_survives_a_restart_and_a_damaged_one_is_rebuilt(worker, data, tmp_path):
@@ -91,7 +44,7 @@ def test_a_peer_copies_the_index_with_its_large_blobs(worker, data, tmp_path):
     dataset = register(first, write_toy(data / "a.toy", values))
     with served(worker("empty home")) as ignorant, served(first) as peer:
         assert second.prepare(dataset, [ignorant, peer]).sources == [0]
-    first.delete("d")
+    delete(first, "d")
     assert len(Toy.scans) == 1
     ids = [0, 6, 20_001, 39_999]
     assert read_field(second.index("d"), "value", ids) == [values[id] for id in ids]
@@ -149,7 +102,7 @@ def test_a_billion_samples_take_no_room_and_a_change_between_the_hashed_ones_is_
     newer = register(catalog, data / "sparse", "scripted", id="newer")
     assert newer.fingerprint == dataset.fingerprint
     assert catalog.prepare(newer, []).sources == [0]
-    assert "has been written to" in worker().prepare(dataset, []).conflicts[0]
+    assert not worker().prepare(dataset, []).sources
 
 
 def test_a_missing_listed_file_is_a_bad_sample_and_its_arrival_is_noticed(worker, data):
@@ -163,16 +116,14 @@ def test_a_missing_listed_file_is_a_bad_sample_and_its_arrival_is_noticed(worker
     (data / "list").write_text("a b")
     (data / "a").write_text("first")
     catalog = worker()
-    unscanned = catalog.ListSources(origin_of(data / "list", "scripted"), None).sources[0].stamp
     dataset = register(catalog, data / "list", "scripted")
-    assert dataset.sources[0].stamp == unscanned
-    assert read_field(catalog.index("d"), "v") == [b"first", Bad("no file")]
-    assert [file.path for file in catalog.index("d").witnesses(np.array([0]))] == [str(data / "list")]
+    assert read_field(index := catalog.index("d"), "v") == [b"first", Bad("no file")]
+    assert [index.file(number).path for number in index.witnesses(np.array([0]))] == [str(data / "list")]
     assert catalog.ListSources(dataset.origin, None).sources[0].stamp == dataset.sources[0].stamp
     (data / "b").write_text("second")
-    changed = catalog.ListSources(dataset.origin, None).sources[0].stamp
-    assert changed != unscanned
-    assert register(catalog, data / "list", "scripted", id="newer").sources[0].stamp == changed
+    assert not catalog.ListSources(dataset.origin, None).sources[0].stamp
+    assert register(catalog, data / "list", "scripted", id="newer").sources[0].stamp != dataset.sources[0].stamp
+    assert read_field(catalog.index("newer"), "v") == [b"first", b"second"]
 
 
 def test_many_sources_hold_no_descriptors_and_share_one_file_of_labels(worker, data):
@@ -181,7 +132,7 @@ def test_many_sources_hold_no_descriptors_and_share_one_file_of_labels(worker, d
     catalog = worker()
     before = psutil.Process().num_fds()
     register(catalog, data)
-    wait_until(lambda: psutil.Process().num_fds() <= before + 1, "the first sweep to end", 30)
+    assert psutil.Process().num_fds() <= before + 1
     assert read_field(catalog.index("d"), "value") == [b"%d" % number for number in range(300)]
     assert len(set(catalog.index("d").locate("label", np.arange(300)).files)) == 1
 
@@ -191,11 +142,13 @@ def test_delete_keeps_what_another_dataset_uses(worker, data, tmp_path):
     catalog = worker()
     register(catalog, [shared, own], id="both")
     one = register(catalog, shared, id="one")
-    catalog.delete("both")
+    delete(catalog, "both")
     assert [holding.dataset for holding in catalog.holdings()] == ["one"]
-    worker().prepare(one, [])
+    (other := worker()).prepare(one, [])
     assert Toy.scans == [shared, own]
-    catalog.delete("one")
+    delete(other, "one")
+    assert read_field(catalog.index("one"), "label") == [0]
+    delete(catalog, "one")
     assert stored_bytes(tmp_path / "home") == 0
 
 

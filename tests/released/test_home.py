@@ -17,6 +17,7 @@ from tests.released.restoring import (
     unpack_data,
     unpack_home,
 )
+from tests.support.cluster import wait_until
 
 SITUATIONS = {"in-place": (HOME, RECORDED_MTIME_NS), "moved-and-touched": (SITE / "moved", RECORDED_MTIME_NS + 10**15)}
 OVER_64_MIB = ("large", "large-part")
@@ -33,7 +34,7 @@ def server(request):
         unpack_data(recording, SITE, mtime_ns)
         unpack_home(recording, home)
         with serving(home) as server:
-            server.expected = expected(recording)
+            server.expected, server.touched = expected(recording), mtime_ns != RECORDED_MTIME_NS
             yield server
 
 
@@ -56,6 +57,9 @@ def test_datasets_and_saved_views_give_the_same_batches_without_being_registered
 
 
 def test_so_does_a_source_that_was_too_large_to_hash_whole(server):
+    if server.touched:  # that release kept nothing by which to tell this from an edit, so it takes a registration
+        wait_until(lambda: "register it again" in str(server.get("/v1/datasets/large")["conflicts"]))
+        cases.opener(server.feed, DATA, named=True)("large")
     for name in OVER_64_MIB:
         assert_as_recorded(server, name)
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from shardfeed.v1 import dataset_pb2 as shardfeed_dot_v1_dot_dataset__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashardfeed/v1/catalog.proto\x12\x0cshardfeed.v1\x1a\x1ashardfeed/v1/dataset.proto\"S\n\nSourceList\x12%\n\x07sources\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Source\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x0f\n\x07missing\x18\x03 \x03(\t\"Y\n\x0bScanRequest\x12$\n\x06source\x18\x01 \x01(\x0b\x32\x14.shardfeed.v1.Source\x12$\n\x06origin\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Origin\"[\n\tScanReply\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.Progress\x12$\n\x06source\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Source\"(\n\nIndexChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x1a\n\nSourceHash\x12\x0c\n\x04hash\x18\x01 \x01(\t\"G\n\x0ePrepareRequest\x12&\n\x07\x64\x61taset\x18\x01 \x01(\x0b\x32\x15.shardfeed.v1.Dataset\x12\r\n\x05peers\x18\x02 \x03(\t\">\n\x07Holding\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\r\x12\x11\n\tconflicts\x18\x03 \x03(\t2\xd5\x02\n\x07\x43\x61talog\x12=\n\x0bListSources\x12\x14.shardfeed.v1.Origin\x1a\x18.shardfeed.v1.SourceList\x12\x42\n\nScanSource\x12\x19.shardfeed.v1.ScanRequest\x1a\x17.shardfeed.v1.ScanReply0\x01\x12\x42\n\tCopyIndex\x12\x19.shardfeed.v1.ScanRequest\x1a\x18.shardfeed.v1.IndexChunk0\x01\x12\x43\n\nHashSource\x12\x19.shardfeed.v1.ScanRequest\x1a\x18.shardfeed.v1.SourceHash0\x01\x12>\n\x07Prepare\x12\x1c.shardfeed.v1.PrepareRequest\x1a\x15.shardfeed.v1.Holdingb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ashardfeed/v1/catalog.proto\x12\x0cshardfeed.v1\x1a\x1ashardfeed/v1/dataset.proto\"S\n\nSourceList\x12%\n\x07sources\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Source\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x0f\n\x07missing\x18\x03 \x03(\t\"Y\n\x0bScanRequest\x12$\n\x06source\x18\x01 \x01(\x0b\x32\x14.shardfeed.v1.Source\x12$\n\x06origin\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Origin\"[\n\tScanReply\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.Progress\x12$\n\x06source\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Source\"(\n\nIndexChunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x1a\n\nSourceHash\x12\x0c\n\x04hash\x18\x01 \x01(\t\"\\\n\x0ePrepareRequest\x12&\n\x07\x64\x61taset\x18\x01 \x01(\x0b\x32\x15.shardfeed.v1.Dataset\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x13\n\x0bregistering\x18\x03 \x01(\x08\"O\n\x07Holding\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\r\x12\x11\n\tconflicts\x18\x03 \x03(\t\x12\x0f\n\x07\x64iffers\x18\x04 \x01(\x08\x32\xd5\x02\n\x07\x43\x61talog\x12=\n\x0bListSources\x12\x14.shardfeed.v1.Origin\x1a\x18.shardfeed.v1.SourceList\x12\x42\n\nScanSource\x12\x19.shardfeed.v1.ScanRequest\x1a\x17.shardfeed.v1.ScanReply0\x01\x12\x42\n\tCopyIndex\x12\x19.shardfeed.v1.ScanRequest\x1a\x18.shardfeed.v1.IndexChunk0\x01\x12\x43\n\nHashSource\x12\x19.shardfeed.v1.ScanRequest\x1a\x18.shardfeed.v1.SourceHash0\x01\x12>\n\x07Prepare\x12\x1c.shardfeed.v1.PrepareRequest\x1a\x15.shardfeed.v1.Holdingb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_SOURCEHASH']._serialized_start=383
   _globals['_SOURCEHASH']._serialized_end=409
   _globals['_PREPAREREQUEST']._serialized_start=411
-  _globals['_PREPAREREQUEST']._serialized_end=482
-  _globals['_HOLDING']._serialized_start=484
-  _globals['_HOLDING']._serialized_end=546
-  _globals['_CATALOG']._serialized_start=549
-  _globals['_CATALOG']._serialized_end=890
+  _globals['_PREPAREREQUEST']._serialized_end=503
+  _globals['_HOLDING']._serialized_start=505
+  _globals['_HOLDING']._serialized_end=584
+  _globals['_CATALOG']._serialized_start=587
+  _globals['_CATALOG']._serialized_end=928
 # @@protoc_insertion_point(module_scope)

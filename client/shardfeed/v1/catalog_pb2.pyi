@@ -47,19 +47,23 @@ class SourceHash(_message.Message):
     def __init__(self, hash: _Optional[str] = ...) -> None: ...
 
 class PrepareRequest(_message.Message):
-    __slots__ = ("dataset", "peers")
+    __slots__ = ("dataset", "peers", "registering")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
+    REGISTERING_FIELD_NUMBER: _ClassVar[int]
     dataset: _dataset_pb2.Dataset
     peers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ..., peers: _Optional[_Iterable[str]] = ...) -> None: ...
+    registering: bool
+    def __init__(self, dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ..., peers: _Optional[_Iterable[str]] = ..., registering: bool = ...) -> None: ...
 
 class Holding(_message.Message):
-    __slots__ = ("dataset", "sources", "conflicts")
+    __slots__ = ("dataset", "sources", "conflicts", "differs")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     CONFLICTS_FIELD_NUMBER: _ClassVar[int]
+    DIFFERS_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     sources: _containers.RepeatedScalarFieldContainer[int]
     conflicts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ...) -> None: ...
+    differs: bool
+    def __init__(self, dataset: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., conflicts: _Optional[_Iterable[str]] = ..., differs: bool = ...) -> None: ...

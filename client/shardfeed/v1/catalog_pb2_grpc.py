@@ -63,15 +63,15 @@ class CatalogServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CopyIndex(self, request, context):
-        """Streams a source's index to another worker.
+        """Streams the record of a copy of a registered source, and then its index, to another worker.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def HashSource(self, request, context):
-        """Hashes every byte of every sample in the copy of a source that has the request's `times`. Fails at once with
-        NOT_FOUND if this worker neither has that copy nor has learnt its hash. The last reply holds the result.
+        """Hashes every byte of every sample of a source as it was registered. Fails with NOT_FOUND if this worker
+        neither has such a copy nor has learnt the hash. The last reply holds the result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+
+from google.protobuf.message import Message
 
 from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
 from shardfeed.v1.dataset_pb2 import Dataset
 from shardfeed.v1.view_pb2 import View
+from shardfeed.views.wire import references
 from shardfeed_services.coordinator.clock import Timing, read_clock
 from shardfeed_services.coordinator.database import Database, claim
 from shardfeed_services.coordinator.naming import Entry, Place, check_name
@@ -26,10 +29,6 @@ _RECOVERING = "shardfeed:recovering"
 def assignment_key(dataset_id: str) -> str:
     """Holds a dataset's last assignment."""
     return f"shardfeed:assignment:{dataset_id}"
-
-
-def _stamps_key(dataset_id: str) -> str:
-    return f"shardfeed:stamps:{dataset_id}"
 
 
 def _pending_key(dataset_id: str) -> str:
@@ -92,7 +91,7 @@ class Datasets:
     def save_view(self, name: str, view: View) -> None:
         """Stores a view. Every rank may save the same one."""
         check_name(name)
-        entry = Entry(view=view.SerializeToString(deterministic=True).hex())
+        entry = _entry_of(view)
         if not self._db.hsetnx(_NAMES, name, entry.model_dump_json()) and (found := self.entry(name)) != entry:
             owner = found.describe() if found and found.place else "another saved view"
             raise ConflictError(f"the name {name!r} belongs to {owner}; choose another name, or delete that one first")
@@ -113,35 +112,30 @@ class Datasets:
         if not self._db.hexists(_MESSAGES, dataset_id):
             self._db.sadd(_DELETED, dataset_id)
 
-    def commit(
-        self,
-        dataset: Dataset,
-        place: Place,
-        stamps: Collection[str],
-        before: Entry | None,
-        also: Callable[[Database], None],
-    ) -> bool:
+    def commit(self, dataset: Dataset, place: Place, before: Entry | None, also: Callable[[Database], None]) -> bool:
         """Makes this the latest version, along with `also`. False if its name no longer stands for `before`."""
 
         def attempt(change: Database) -> bool:
             if self.entry(dataset.name) != before:
                 return False
-            self._write(change, dataset, place, stamps, latest=True)
+            self._write(change, dataset, place, latest=True)
             also(change)
             return True
 
         return bool(self._db.transaction(attempt, _NAMES, value_from_callable=True))
 
-    def stamps(self, dataset_id: str) -> set[str]:
-        """The `stamp_of` every copy of every source, as the workers saw them when this version was registered."""
-        return {it.decode() for it in self._db.smembers(_stamps_key(dataset_id))}
+    def move_views(self, change: Database, old_id: str, new_id: str) -> None:
+        """Adds to a transaction that the saved views of one version read another, which has the same samples."""
+        for name, view in self.views().items():
+            if old_id in references(view)[0]:
+                _replace_dataset(view, old_id, new_id)
+                change.hset(_NAMES, name, _entry_of(view).model_dump_json())
 
     def restore(self, dataset: Dataset) -> None:
         """Records again a version that a worker holds. It gets its name back unless something newer has it."""
         if not dataset.id:
             raise ValueError("a restored dataset needs its id")
         place = Place.of(dataset.origin, dataset.origin.paths)
-        stamps = [stamp_of(source.path, source.stamp) for source in dataset.sources]
 
         def attempt(change: Database) -> None:
             if self._db.hexists(_MESSAGES, dataset.id) or self._db.sismember(_DELETED, dataset.id):
@@ -150,7 +144,7 @@ class Datasets:
             latest = found is None
             if found and found.dataset and found.place and found.place.same_paths(place):
                 latest = self.get(found.dataset).version < dataset.version
-            self._write(change, dataset, place, stamps, latest)
+            self._write(change, dataset, place, latest)
 
         self._db.transaction(attempt, _NAMES, _MESSAGES, _DELETED)
 
@@ -205,14 +199,14 @@ class Datasets:
     def _erase(change: Database, dataset_ids: Iterable[str]) -> None:
         for it in dataset_ids:
             change.hdel(_MESSAGES, it).hdel(_PLACES, it).zrem(_ORDER, it).sadd(_DELETED, it)
-            revise(change).delete(_stamps_key(it), holdings_key(it), assignment_key(it))
+            revise(change).delete(holdings_key(it), assignment_key(it))
 
-    def _write(self, change: Database, dataset: Dataset, place: Place, stamps: Iterable[str], latest: bool) -> None:
+    def _write(self, change: Database, dataset: Dataset, place: Place, latest: bool) -> None:
         registered = read_clock(self._db).wall
         change.multi()
         change.hset(_MESSAGES, dataset.id, dataset.SerializeToString())
         change.hset(_PLACES, dataset.id, place.model_dump_json())
-        revise(change).zadd(_ORDER, {dataset.id: registered}).sadd(_stamps_key(dataset.id), "", *stamps)
+        revise(change).zadd(_ORDER, {dataset.id: registered})
         if latest:
             change.hset(_NAMES, dataset.name, Entry(dataset=dataset.id, place=place).model_dump_json())
 
@@ -226,9 +220,17 @@ class Datasets:
         return stored
 
 
-def stamp_of(path: str, stamp: str) -> str:
-    """Names one state of one copy of a source."""
-    return hashlib.sha256(f"{stamp} {path}".encode()).hexdigest()[:24]
+def _replace_dataset(message: Message, old_id: str, new_id: str) -> None:
+    if isinstance(message, View) and message.dataset == old_id:
+        message.dataset = new_id
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                _replace_dataset(inner, old_id, new_id)
+
+
+def _entry_of(view: View) -> Entry:
+    return Entry(view=view.SerializeToString(deterministic=True).hex())
 
 
 def _view(entry: Entry) -> View:

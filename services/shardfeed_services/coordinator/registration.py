@@ -6,7 +6,7 @@ import posixpath
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,10 +18,10 @@ from shardfeed.v1.coordinator_pb2 import RegisterReply
 from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
 from shardfeed_services.coordinator.clock import Timing
 from shardfeed_services.coordinator.database import Database, claim
-from shardfeed_services.coordinator.datasets import Datasets, stamp_of
+from shardfeed_services.coordinator.datasets import Datasets
 from shardfeed_services.coordinator.naming import Entry, Place, check_name, choose_name, list_some
 from shardfeed_services.coordinator.routing import readable_shards
-from shardfeed_services.coordinator.scanning import prepare, scan
+from shardfeed_services.coordinator.scanning import prepare, refuse_conflicts, scan
 from shardfeed_services.coordinator.sharding import cut_shards
 from shardfeed_services.coordinator.survey import POLL_SECONDS, WORK_SECONDS, Report, Survey, survey
 from shardfeed_services.coordinator.workers import Workers
@@ -148,7 +148,7 @@ class Registrar:
             place = Place.of(origin, found.paths)
             name, before = choose_name(asked, place, self._datasets.entry)
             try:
-                if dataset := self._unchanged(before, place, found):
+                if dataset := self._unchanged(self._latest(before, place), found):
                     return dataset
                 with claim(self._db, turn := f"shardfeed:registering:{name}") as ours:
                     if ours and self._datasets.entry(name) == before:
@@ -174,33 +174,43 @@ class Registrar:
         report(Progress(activity=activity))
         time.sleep(POLL_SECONDS)
 
-    def _unchanged(self, before: Entry | None, place: Place, found: Survey) -> Dataset | None:
-        """The latest version, if it is still what the workers see."""
-        if not (before and before.dataset and before.place and before.place.reading == place.reading):
-            return None
-        dataset = self._datasets.get(before.dataset)
-        if [it.path for it in dataset.sources] != list(found.copies):
+    def _latest(self, before: Entry | None, place: Place) -> Dataset | None:
+        """The latest version, if it was read in the same way."""
+        same = before and before.place and before.place.reading == place.reading
+        return self._datasets.get(before.dataset) if same and before and before.dataset else None
+
+    def _unchanged(self, latest: Dataset | None, found: Survey) -> Dataset | None:
+        """The latest version, if the workers know without a scan that it is still what they see."""
+        if not (latest and len(_unscanned(latest, found)) == len(found.copies) and _covers(latest, found)):
             return None
         listed = _positions(found)
-        readable = frozenset[int]().union(*readable_shards(dataset, list(listed.values())))
-        if len(readable) < len(dataset.shards) or not _stamps(found) <= self._datasets.stamps(dataset.id):
-            return None
-        held = self._workers.holdings(dataset.id, found.workers.values())
-        if any(holding.conflicts for holding in held.values()):  # a change that the stamps do not show
-            return None
-        if behind := [name for name in listed if name not in held or list(held[name].sources) != listed[name]]:
-            ready = [name for name, holding in held.items() if holding.sources]
+        held = self._workers.holdings(latest.id, found.workers.values())
+        behind = [name for name in listed if name not in held or list(held[name].sources) != listed[name]]
+        behind += [
+            name for it in latest.sources for name, copy in found.copies[it.path].items() if copy.stamp != it.stamp
+        ]
+        self._prepare_again(latest, found, set(behind))
+        return latest
+
+    def _prepare_again(self, dataset: Dataset, found: Survey, names: Collection[str]) -> None:
+        if names:
             change = self._db.pipeline()
-            self._note(change, found, prepare(dataset, found, behind, ready, self._connection))
+            peers = sorted(_positions(found), key=names.__contains__)
+            self._note(change, found, refuse_conflicts(prepare(dataset, found, names, peers, self._connection)))
             change.execute()
-        return dataset
 
     def _add_version(
         self, origin: Origin, name: str, before: Entry | None, place: Place, found: Survey, report: Report
     ) -> Dataset | None:
-        """Scans, prepares and records. None if the name changed hands meanwhile."""
-        sources, scanners = scan(origin, found, self._connection, report)
+        """Scans, prepares and records, unless the content is that of the latest. None if the name changed hands."""
+        latest = self._latest(before, place)
+        sources, scanners = scan(origin, found, _unscanned(latest, found) if latest else {}, self._connection, report)
         _refuse_doubles(origin, sources, found)
+        report(Progress(activity="Preparing the workers"))
+        holders = list(_positions(found))
+        if latest and list(latest.sources) == sources and _covers(latest, found):
+            self._prepare_again(latest, found, holders)
+            return latest
         dataset = Dataset(
             name=name,
             version=self._datasets.get(before.dataset).version + 1 if before and before.dataset else 1,
@@ -212,28 +222,59 @@ class Registrar:
             shards=cut_shards(sources, [frozenset(copies) for copies in found.copies.values()]),
         )
         dataset.id = self._datasets.new_id(dataset)
-        report(Progress(activity="Preparing the workers"))
         with self._datasets.pending(dataset.id):
             try:
-                holdings = prepare(dataset, found, list(_positions(found)), scanners, self._connection)
+                peers = list(dict.fromkeys(scanners + holders))
+                holdings = refuse_conflicts(prepare(dataset, found, holders, peers, self._connection))
                 held = {position for holding in holdings.values() for position in holding.sources}
                 if lost := [it.path for position, it in enumerate(sources) if it.count and position not in held]:
                     raise DataError(f"{list_some(lost)} changed while it was being registered; register it again")
-                if self._datasets.commit(
-                    dataset, place, _stamps(found), before, lambda change: self._note(change, found, holdings)
-                ):
+                succeeded = latest if latest and self._succeeds(dataset, latest, found) else None
+
+                def also(change: Database) -> None:
+                    self._note(change, found, holdings)
+                    if succeeded:
+                        self._datasets.move_views(change, succeeded.id, dataset.id)
+
+                if self._datasets.commit(dataset, place, before, also):
                     return dataset
             finally:
                 with suppress(UnavailableError):
                     self._datasets.abandon_unless_recorded(dataset.id)
         return None
 
+    def _succeeds(self, dataset: Dataset, latest: Dataset, found: Survey) -> bool:
+        """Whether a new version takes over the saved views of the last, as it takes its checkpoints.
+
+        That is when the fingerprint is the same and no worker knows the bytes to differ. It saves the views of large
+        files that were touched before anyone had read them in full.
+        """
+        if dataset.fingerprint != latest.fingerprint:
+            return False
+        holders = list(_positions(found))
+        holdings = prepare(latest, found, holders, holders, self._connection, registering=False)
+        return not any(it.differs for it in holdings.values())
+
     def _note(self, change: Database, found: Survey, holdings: dict[str, Holding]) -> None:
         self._workers.note_holdings(change, ((found.workers[name], holding) for name, holding in holdings.items()))
 
 
-def _stamps(found: Survey) -> set[str]:
-    return {stamp_of(path, it.stamp) for path, copies in found.copies.items() for it in copies.values()}
+def _unscanned(latest: Dataset, found: Survey) -> dict[str, Source]:
+    """By path, the sources of the latest version that need no scan, since some worker has a current index of them."""
+    return {
+        it.path: it
+        for it in latest.sources
+        if any((copy.format, copy.stamp) == (it.format, it.stamp) for copy in found.copies.get(it.path, {}).values())
+    }
+
+
+def _covers(dataset: Dataset, found: Survey) -> bool:
+    """Whether a version has the sources that were found, and each of its shards lies whole on some worker."""
+    if [it.path for it in dataset.sources] != list(found.copies):
+        return False
+    return len(frozenset[int]().union(*readable_shards(dataset, list(_positions(found).values())))) == len(
+        dataset.shards
+    )
 
 
 def _positions(found: Survey) -> dict[str, list[int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from shardfeed.connection import Connection
@@ -18,15 +18,17 @@ from shardfeed_services.coordinator.survey import WORK_SECONDS, Report, Survey
 _SCANS_PER_WORKER = 2
 
 
-def scan(origin: Origin, found: Survey, connection: Connection, report: Report) -> tuple[list[Source], list[str]]:
-    """Scans each source once, on whichever of its holders is free first. Also gives the workers that scanned."""
+def scan(
+    origin: Origin, found: Survey, known: Mapping[str, Source], connection: Connection, report: Report
+) -> tuple[list[Source], list[str]]:
+    """Scans each source but the `known` once, on whichever holder is free first. Also gives the workers that did."""
     queues = {name: deque[str]() for name in found.workers}
     for path, copies in found.copies.items():
-        for name in copies:
+        for name in () if path in known else copies:
             queues[name].append(path)
     lock, failed = threading.Lock(), threading.Event()
     scanners: dict[str, str] = {}
-    scanned: dict[str, Source] = {}
+    scanned = dict(known)
     running: dict[str, float] = {}
 
     def take(name: str) -> str | None:
@@ -65,24 +67,34 @@ def scan(origin: Origin, found: Survey, connection: Connection, report: Report) 
             raise
 
     lanes = [name for name, queue in queues.items() if queue] * _SCANS_PER_WORKER
-    with ThreadPoolExecutor(len(lanes), "scan") as pool:
+    with ThreadPoolExecutor(len(lanes) or 1, "scan") as pool:
         list(pool.map(work, lanes))
     return [scanned[path] for path in found.copies], list(dict.fromkeys(scanners.values()))
 
 
 def prepare(
-    dataset: Dataset, found: Survey, names: Collection[str], peers: Sequence[str], connection: Connection
+    dataset: Dataset,
+    found: Survey,
+    names: Collection[str],
+    peers: Sequence[str],
+    connection: Connection,
+    registering: bool = True,
 ) -> dict[str, Holding]:
-    """Has the workers `names` make a dataset readable, with indexes from `peers`. Refuses differing content."""
+    """Has the workers `names` make a dataset readable, with indexes from `peers`."""
 
     def one(name: str) -> Holding:
         addresses = [found.workers[peer].address for peer in peers if peer != name]
         with connection.at(found.workers[name].address, CatalogStub) as stub:
-            holding: Holding = stub.Prepare(PrepareRequest(dataset=dataset, peers=addresses), timeout=WORK_SECONDS)
+            request = PrepareRequest(dataset=dataset, peers=addresses, registering=registering)
+            holding: Holding = stub.Prepare(request, timeout=WORK_SECONDS)
         return holding
 
     with ThreadPoolExecutor(64, "prepare") as pool:
-        holdings = dict(zip(names, pool.map(one, names), strict=True))
+        return dict(zip(names, pool.map(one, names), strict=True))
+
+
+def refuse_conflicts(holdings: dict[str, Holding]) -> dict[str, Holding]:
+    """Gives them back, unless a worker's copy differs."""
     for name, holding in holdings.items():
         if holding.conflicts:
             agreeing = [other for other, it in holdings.items() if not it.conflicts]

@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import cachetools
 import grpc
 
 from shardfeed.connection import Connection
-from shardfeed.errors import AccessError, DataError, NotFoundError, ShardfeedError, UnavailableError
+from shardfeed.errors import AccessError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import catalog_pb2 as pb
 from shardfeed.v1 import catalog_pb2_grpc
 from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
-from shardfeed_services.resources import shortage
-from shardfeed_services.worker.copies import Comparison, registered_hash
+from shardfeed_services.os_errors import may_pass
+from shardfeed_services.worker.copies import Copies, registered_hash, send_index
+from shardfeed_services.worker.digests import begin_digests, known_digests
 from shardfeed_services.worker.formats.base import Probe
-from shardfeed_services.worker.index import transfer
+from shardfeed_services.worker.index import sweeping
 from shardfeed_services.worker.index.columns import Layout
+from shardfeed_services.worker.index.guard import OwnPart, Uncompared
 from shardfeed_services.worker.index.reader import Index
-from shardfeed_services.worker.index.store import Store
-from shardfeed_services.worker.index.stored import SourceIndex
+from shardfeed_services.worker.index.store import Store, summary
+from shardfeed_services.worker.index.stored import Copy, SourceIndex
 from shardfeed_services.worker.roots import Roots
 from shardfeed_services.worker.shortfall import Shortfall, glance
 from shardfeed_services.worker.sources import find_sources
 
 _NEWS_SECONDS = 0.2
-_COPY_SECONDS = 3600.0
-_SWEEP_SECONDS = 3600.0
-# A peer that had nothing for this many sources in a row has other files, and is asked no more.
-_MAX_MISSES = 16
+_DIGESTS_KEPT, _DIGESTS_SECONDS = 64, 5.0
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Prepared:
+    index: Index
+    holding: pb.Holding
+    shortfall: Shortfall
+    peers: Sequence[str]
+    deleted: threading.Event
+    mending: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Catalog(catalog_pb2_grpc.CatalogServicer):
@@ -45,13 +56,13 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         self._roots = roots
         self._connection = connection
         self._store = Store(home, roots)
-        self._prepared: dict[str, tuple[Index, pb.Holding, Shortfall]] = {}
-        self._sweep_at = time.monotonic()
+        self._prepared: dict[str, _Prepared] = {}
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:
         found = find_sources(request, self._roots)
         for source in found.sources:
-            source.stamp = self._store.stamp(source, request)
+            if index := self._store.current(source, request):
+                source.stamp = index.source.stamp
         return found
 
     def ScanSource(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.ScanReply]:
@@ -85,104 +96,119 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         yield pb.ScanReply(source=result.result().source)
 
     def CopyIndex(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.IndexChunk]:
-        if (index := self._store.current(request.source, request.origin)) is None:
-            raise NotFoundError(f"this worker has no current index of {request.source.path}")
-        yield from transfer.send(index)
-        if changed := index.changed(self._roots):
-            raise DataError(f"{changed} changed while its index was being copied")
+        return send_index(self._store, request.source, request.origin)
 
     def HashSource(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.SourceHash]:
         return registered_hash(self._store, request.source, request.origin)
 
     def Prepare(self, request: pb.PrepareRequest, context: grpc.ServicerContext) -> pb.Holding:
-        return self.prepare(request.dataset, request.peers)
+        return self.prepare(request.dataset, request.peers, request.registering)
 
-    def prepare(self, dataset: Dataset, peers: Sequence[str]) -> pb.Holding:
+    def prepare(self, dataset: Dataset, peers: Sequence[str], registering: bool = False) -> pb.Holding:
         """Makes readable each source that this worker has with the registered content. Safe to repeat."""
-        holding = pb.Holding(dataset=dataset.id)
-        tokens, shortfall = {}, Shortfall()
-        misses = dict.fromkeys(peers, 0)
-        earlier = self._store.times_held(dataset.id)
-        comparison = Comparison(self._store, self._connection, dataset.origin, peers)
+        holding, shortfall, earlier = pb.Holding(dataset=dataset.id), Shortfall(), self._prepared.get(dataset.id)
+        copies = Copies(self._store, self._connection, dataset.origin, peers)
+        held: dict[int, Layout] = {}
+        without_digests = []
         for position, source in enumerate(dataset.sources):
             seen = glance(source.path) if self._roots.contain(source.path) else None  # first, so no change is missed
             try:
-                if not self._has(source):
-                    continue
-                index = self._copy(source, dataset.origin, misses) or self._store.scan(source, dataset.origin)
-                comparison.check(source, index, earlier.get(position))
+                if self._has(source):
+                    index = copies.obtain(source)
+                    held[position] = summary(index)
+                    if index.copy.layout["scanned"] and index.copy.layout["digests"] is None:
+                        without_digests.append((source, index.copy.size))
+                    if registering and index.copy.changed(self._roots, files=False):
+                        copies.scan(source)
             except (AccessError, DataError, NotFoundError, ValueError) as error:
-                if shortage(error):
+                if may_pass(error):
                     raise
                 holding.conflicts.append(str(error))
-            else:
-                tokens[position] = index.token
-            finally:
-                if seen is not None and position not in tokens:
-                    shortfall.lacking.append((source.path, seen))
-        holding.sources.extend(tokens)
+                holding.differs |= not isinstance(error, Uncompared)
+                if isinstance(error, Uncompared):
+                    shortfall.asked = set(copies.peers)
+            if seen is not None and position not in held:
+                shortfall.lacking.append((source.path, seen))
+        holding.sources.extend(held)
         if holding.conflicts:
-            shortfall.note_conflict(self.shortfalls().get(dataset.id))
-        shortfall.asked = set(comparison.peers) if comparison.uncompared else None
-        self._prepared[dataset.id] = (self._store.merge(dataset, tokens), holding, shortfall)
-        if time.monotonic() >= self._sweep_at:  # only new indexes take more room, so this is often enough
-            self._sweep_at = time.monotonic() + _SWEEP_SECONDS
-            threading.Thread(target=self._sweep, name="sweep", daemon=True).start()
+            shortfall.note_conflict(earlier.shortfall if earlier else None)
+        deleted = earlier.deleted if earlier else threading.Event()
+        self._prepared[dataset.id] = _Prepared(self._open(dataset, held, copies), holding, shortfall, peers, deleted)
+        if without_digests:
+            begin_digests(self._store, dataset.origin, without_digests, deleted)
         return holding
 
     def index(self, dataset_id: str) -> Index:
-        """A prepared dataset's index."""
-        try:
-            return self._prepared[dataset_id][0]
-        except KeyError:
-            raise UnavailableError(f"this worker has not prepared the dataset {dataset_id}") from None
+        """A prepared dataset's index, which has just been checked."""
+        index = self._get(dataset_id).index
+        index.check_tables()
+        return index
 
     def dataset(self, dataset_id: str) -> Dataset:
         """A prepared dataset."""
-        return self.index(dataset_id).dataset
+        return self._get(dataset_id).index.dataset
 
     def holdings(self) -> list[pb.Holding]:
         """One for each prepared dataset."""
-        return [holding for _, holding, _ in list(self._prepared.values())]
+        return [each.holding for each in list(self._prepared.values())]
 
     def shortfalls(self) -> dict[str, Shortfall]:
         """By prepared dataset."""
-        return {dataset: shortfall for dataset, (_, _, shortfall) in list(self._prepared.items())}
+        return {dataset: each.shortfall for dataset, each in list(self._prepared.items())}
 
-    def delete(self, dataset_id: str) -> None:
-        """Forgets a dataset, and removes the indexes that no other one uses."""
-        self._prepared.pop(dataset_id, None)
-        self._store.delete(dataset_id)
+    def forget(self, dataset_id: str) -> None:
+        """Stops serving a dataset. It touches no disk, so it never blocks."""
+        if prepared := self._prepared.pop(dataset_id, None):
+            prepared.deleted.set()
 
-    def _sweep(self) -> None:
+    def remove_indexes(self, dataset_id: str) -> None:
+        """Removes the indexes of a dataset that was deleted, but for those that another one uses."""
+        sweeping.delete(self._store, dataset_id)
+
+    def sweep(self) -> None:
+        """Removes the indexes that are of no more use."""
+        sweeping.sweep(self._store)
+
+    def _get(self, dataset_id: str) -> _Prepared:
         try:
-            self._store.sweep()
-        except OSError as error:
-            log.warning("Unused indexes cannot be removed: %s", error)
+            return self._prepared[dataset_id]
+        except KeyError:
+            raise UnavailableError(f"this worker has not prepared the dataset {dataset_id}") from None
+
+    def _open(self, dataset: Dataset, held: dict[int, Layout], copies: Copies) -> Index:
+        store, states = self._store, {position: each["state"] for position, each in held.items()}
+
+        @cachetools.cached(cachetools.TTLCache(_DIGESTS_KEPT, _DIGESTS_SECONDS), lock=threading.Lock())
+        def record(position: int) -> Copy | None:
+            source, state = dataset.sources[position], states[position]
+            return known_digests(store, source, dataset.origin, state) or copies.record_with_digests(source, state)
+
+        def digest(position: int, number: int) -> bytes | None:
+            found = record(position)
+            return found.digests[number].tobytes() if found and found.digests is not None else None
+
+        folders = {each["index"]: each["at"] for each in held.values()}
+        mend = functools.partial(self._mend, dataset.id)
+        return Index(dataset, store.merge(dataset, held), folders, self._roots, digest, mend)
+
+    def _mend(self, dataset_id: str, part: OwnPart | None) -> None:
+        """Prepares a dataset again in the background, without the entry that a damaged part belongs to."""
+
+        def mend(prepared: _Prepared) -> None:
+            log.warning("An index of %s is damaged or lost, and is being made again", prepared.index.dataset.name)
+            try:
+                entry = self._store.entries.load(part.key) if part else None
+                if part and entry and not entry.checked(part.name):  # unless another has mended it
+                    self._store.entries.condemn(part.key, entry.folder)
+                self.prepare(prepared.index.dataset, prepared.peers)
+            except Exception as error:
+                log.warning("Dataset %s cannot be prepared here: %s", dataset_id, error)
+                prepared.mending.release()
+
+        if (prepared := self._prepared.get(dataset_id)) and prepared.mending.acquire(blocking=False):
+            threading.Thread(target=mend, args=[prepared], name="mend", daemon=True).start()
 
     def _has(self, source: Source) -> bool:
         with suppress(AccessError, OSError):
             return Probe(Path(source.path), self._roots).exists
         return False
-
-    def _copy(self, source: Source, origin: Origin, misses: dict[str, int]) -> SourceIndex | None:
-        """The source's index from this home or from a peer. The peer that last had one is asked first."""
-        for peer in sorted((peer for peer in misses if misses[peer] < _MAX_MISSES), key=misses.__getitem__):
-
-            def fetch(draft: Path, peer: str = peer) -> Layout:
-                with self._connection.at(peer, catalog_pb2_grpc.CatalogStub) as stub:
-                    request = pb.ScanRequest(source=source, origin=Origin(options=origin.options))
-                    call = stub.CopyIndex(request, timeout=_COPY_SECONDS)
-                    try:
-                        layout = transfer.receive(call, source, self._roots, draft)
-                    finally:
-                        call.cancel()
-                misses[peer] = 0
-                return layout
-
-            try:
-                return self._store.obtain(source, origin, fetch)
-            except ShardfeedError as error:
-                log.debug("no index of %s from %s: %s", source.path, peer, error)
-                misses[peer] += _MAX_MISSES if isinstance(error, UnavailableError) else 1
-        return None

@@ -25,7 +25,6 @@ def code_version(defined: object) -> str:
     return _version(defined if isinstance(defined, ModuleType) else sys.modules[defined.__module__])
 
 
-@functools.cache
 def folder_version(folder: Path) -> str:
     """A hash of all the Python files under a folder."""
     return _hash({str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.py")})

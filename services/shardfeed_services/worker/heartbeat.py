@@ -6,6 +6,7 @@ import logging
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -23,6 +24,7 @@ _QUIET_SECONDS = 5.0  # services start in any order, so a short absence is not w
 # Between two preparations of one dataset. Within these bounds, they take no more than a tenth of the time.
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 5.0, 600.0
 _PREPARING_AT_ONCE = 4
+_SWEEP_SECONDS = 6 * 3600.0
 
 
 class Heartbeat:
@@ -53,6 +55,8 @@ class Heartbeat:
         self._roster = Roster()
         self._lost_roster: Roster | None = None
         self._unknown: Sequence[str] = ()
+        self._deleted: deque[str] = deque()
+        self._settled = False  # it holds all that the coordinator knows of
         self._preparing: set[str] = set()
         self._retry_at: dict[str, float] = {}
         self._wake = threading.Event()
@@ -62,6 +66,7 @@ class Heartbeat:
     def start(self) -> None:
         self._thread.start()
         threading.Thread(target=self._look, name="look", daemon=True).start()
+        threading.Thread(target=self._tidy, name="tidy", daemon=True).start()
 
     def leave(self) -> None:
         """Tells the coordinator to send no one here any more."""
@@ -75,6 +80,20 @@ class Heartbeat:
             time.sleep(_BEAT_SECONDS)
             for shortfall in self._catalog.shortfalls().values():
                 shortfall.look()
+
+    def _tidy(self) -> None:
+        """Sweeps only once every dataset is held, or the index of an old version might go before it is asked for."""
+        sweep_at = time.monotonic()
+        while not self._leaving:
+            time.sleep(_BEAT_SECONDS)
+            try:
+                while self._deleted:
+                    self._catalog.remove_indexes(self._deleted.popleft())
+                if self._settled and time.monotonic() >= sweep_at:
+                    sweep_at = time.monotonic() + _SWEEP_SECONDS
+                    self._catalog.sweep()
+            except OSError as error:
+                log.warning("Unused indexes cannot be removed: %s", error)
 
     def _run(self) -> None:
         heard, complaint = time.monotonic(), ""
@@ -120,8 +139,10 @@ class Heartbeat:
             self._wake.set()
         self._unknown = reply.unknown
         for dataset in reply.deleted:
-            self._catalog.delete(dataset)
+            self._catalog.forget(dataset)
             self._forget(dataset)
+            self._deleted.append(dataset)
+        self._settled = not (reply.prepare or reply.unknown)
         for dataset in [*reply.prepare, *again]:
             due = dataset not in self._preparing and time.monotonic() >= self._retry_at.get(dataset, 0)
             if due and len(self._preparing) < _PREPARING_AT_ONCE:

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
-from shardfeed.errors import BusyError, DataError
-from shardfeed_services.resources import memory_limit, shortage
+from shardfeed.errors import BusyError, DataError, UnavailableError
+from shardfeed_services.resources import memory_limit
 from shardfeed_services.worker import gather
 from shardfeed_services.worker.bus_errors import Mapping
-from shardfeed_services.worker.index.files import File, file_of, open_regular
+from shardfeed_services.worker.index.files import File, file_of, open_regular, unreadable
 
 _MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
 _IDLE_SECONDS = 600.0
@@ -101,14 +101,6 @@ class Mappings:
         self._mapped, self._announced = {}, set()
 
 
-def check(file: File) -> None:
-    """Raises unless the file is as it was when it was indexed."""
-    try:
-        _compare(file, os.stat(file.path))
-    except OSError as error:
-        raise _unreadable(file, error) from None
-
-
 def read(file: File, offset: int, size: int) -> Array:
     """Bytes of a file that is not mapped."""
     try:
@@ -119,9 +111,11 @@ def read(file: File, offset: int, size: int) -> Array:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise _unreadable(file, error) from None
+        raise unreadable(file.path, error) from None
     if len(data) != size:
-        raise DataError(f"{file.path} gave {len(data):,} bytes at offset {offset:,}, where {size:,} were expected")
+        # The file is unchanged, so it is the storage that fell short.
+        kind = DataError if offset + size > file.size else UnavailableError
+        raise kind(f"{file.path} gave {len(data):,} bytes at offset {offset:,}, where {size:,} were expected")
     return np.frombuffer(data, np.uint8)
 
 
@@ -139,19 +133,10 @@ def _opened(file: File) -> Iterator[int]:
             _compare(file, os.fstat(opened.fileno()))
             yield opened.fileno()
     except OSError as error:
-        raise _unreadable(file, error) from None
+        raise unreadable(file.path, error) from None
 
 
 def _compare(file: File, status: os.stat_result) -> None:
-    now = file_of(file.path, status)
-    if now != file:
-        change = "was replaced" if now.inode != file.inode else "was written to"
-        if now.size != file.size:
-            change = f"has {now.size:,} bytes, where it had {file.size:,},"
-        raise DataError(f"{file.path} {change} since it was registered; register it again to read it as it is now")
-
-
-def _unreadable(file: File, error: OSError) -> Exception:
-    if shortage(error):  # no fault of the sample's, so it is never masked
-        return BusyError(f"this worker cannot open {file.path} just now: {error.strerror}")
-    return DataError(f"{file.path} cannot be read: {error.strerror}; restore it, or register the dataset again")
+    """Whether a file in another state holds the same is for the index's guard to say, at the next try."""
+    if file_of(file.path, status) != file:
+        raise BusyError(f"{file.path} was touched or written to as it was read")

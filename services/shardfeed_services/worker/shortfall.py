@@ -21,7 +21,7 @@ class Shortfall:
 
     lacking: list[tuple[str, int]] = field(default_factory=list)
     asked: set[str] | None = None
-    """If a copy has yet to be compared in full, the peers that could not give the registered one's hash."""
+    """If a copy waits to be compared in full, the peers that could not give the registered one's hash."""
     changed: bool = False
     _pause: float = 0.0
     _retry_at: float = math.inf

@@ -6,7 +6,7 @@ import errno
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,8 +19,11 @@ from shardfeed_services.worker import mappings
 from shardfeed_services.worker.bus_errors import Mapping
 from shardfeed_services.worker.gather import address_of
 from shardfeed_services.worker.index.files import File
+from shardfeed_services.worker.index.guard import Guard, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.rows import Rows
+
+T = TypeVar("T")
 
 # A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
 _HEADER_BYTES = 4096
@@ -36,18 +39,17 @@ class Access:
         self.failure = ""
         """What is wrong with a file or folder that holds more than one sample, if a read of it has failed."""
         self.disk_seconds = 0.0
-        self._files: set[File] = set()
+        self._files: dict[tuple[Guard, int], File] = {}
         self._mappings: list[tuple[File, Mapping]] = []
 
-    def rely_on(self, file: File) -> None:
-        """Checks a file now, and again in `confirm`."""
-        if file not in self._files:
-            mappings.check(file)
-            self._files.add(file)
+    def rely_on(self, guard: Guard, number: int, file: File) -> File:
+        """Checks a file now, and again in `confirm`. Gives it as it is now."""
+        if (guard, number) not in self._files:
+            self._files[guard, number] = guard.check(number, file)
+        return self._files[guard, number]
 
     def map(self, file: File) -> Array | None:
-        """The bytes of a file, which is relied on, or None if there is no room to map it."""
-        self.rely_on(file)
+        """The bytes of a file that is relied on, or None if there is no room to map it."""
         if (mapping := self.mapped.get(file)) is None:
             return None
         self._mappings.append((file, mapping))
@@ -57,8 +59,9 @@ class Access:
         """Raises unless all that has been read is what was registered."""
         if self.failure:
             raise DataError(self.failure)
-        for file in self._files:
-            mappings.check(file)
+        for (guard, number), file in self._files.items():
+            if guard.check(number, file) != file:  # it holds the same now, but may not have done all along
+                raise BusyError(f"{file.path} was touched or written to as it was read")
         for file, mapping in self._mappings:
             if mapping.spoiled:
                 raise UnavailableError(f"{file.path} could not be read in full; check its disk or mount")
@@ -103,8 +106,10 @@ class Stored:
         A file that is one sample is checked as it is read, unless its row may come from a cache instead.
         """
         index, access, files = self._index, self._access, self._files
-        for file in index.witnesses(self._ids):
-            access.rely_on(file)
+        witnesses = {number: index.file(number) for number in index.witnesses(self._ids)}
+        index.guard.confine(witnesses)
+        for number, file in witnesses.items():
+            access.rely_on(index.guard, number, file)
         rows = None
         if self._sizes.min() <= 0:
             for row in np.flatnonzero(self._sizes < 0).tolist():
@@ -117,15 +122,17 @@ class Stored:
         sizes = self._sizes[firsts if rows is None else rows[firsts]].tolist()
         own = len(index.dataset.fields)  # the first files are the index's, and are never one sample
         many = index.file_count > own + 1
-        for number, file, size in zip(numbers.tolist(), index.files(numbers.astype(np.int64)), sizes, strict=True):
+        found = dict(zip(numbers.tolist(), index.files(numbers.astype(np.int64)), strict=True))
+        index.guard.confine(found)
+        for (number, file), size in zip(found.items(), sizes, strict=True):
             if many and number >= own and file.size - size < _HEADER_BYTES:
                 self._singles.add(number)
-            elif (memory := access.map(file)) is not None:
+            elif (memory := access.map(file := access.rely_on(index.guard, number, file))) is not None:
                 self._memory[number] = memory
                 continue
             self._unmapped[number] = file
         if self._singles and (cached or access.mapped.cold):
-            self._check_singles(mappings.announce_file if access.mapped.cold else mappings.check)
+            self._check_singles(announce=access.mapped.cold)
         if access.mapped.cold and self._memory:
             addresses = self._addresses()
             access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
@@ -181,7 +188,7 @@ class Stored:
         if isinstance(error, DataError):
             source, path = self._index.source_path(int(self._ids[row])), self._unmapped[number].path
             folder = source if path.startswith(source + os.sep) else os.path.dirname(source)
-            if number not in self._singles:
+            if number not in self._singles or isinstance(error, Uncompared):
                 self._access.failure = str(error)
             elif not (absence := _absence(folder)):
                 fault = BadSample.FILE
@@ -191,11 +198,11 @@ class Stored:
                 )
         self.reject(row, str(error), fault)
 
-    def _check_singles(self, check: Callable[[File], None]) -> None:
+    def _check_singles(self, announce: bool) -> None:
         with self._access.mapped.turn():
             for number in self._singles:
                 try:
-                    check(self._unmapped[number])
+                    self._use(number, mappings.announce_file) if announce else self._check(number)
                 except (DataError, UnavailableError) as error:
                     for row in np.flatnonzero(self._files == number).tolist():
                         self._note_unread(row, error)
@@ -204,7 +211,18 @@ class Stored:
         number, offset, size = self._files.item(row), self._offsets.item(row), self._sizes.item(row)
         if number in self._memory:
             return self._memory[number][offset : offset + size]
-        return mappings.read(self._unmapped[number], offset, size) if size else np.empty(0, np.uint8)
+        return self._use(number, mappings.read, offset, size) if size else np.empty(0, np.uint8)
+
+    def _use(self, number: int, action: Callable[..., T], *arguments: int) -> T:
+        """Acts on a file that is not mapped. The guard is asked only if it is not in the state that was expected."""
+        try:
+            return action(self._unmapped[number], *arguments)
+        except (BusyError, DataError):
+            return action(self._check(number), *arguments)
+
+    def _check(self, number: int) -> File:
+        file = self._unmapped[number] = self._index.guard.check(number, self._unmapped[number])
+        return file
 
     def _addresses(self) -> Ints:
         """Where each row lies in a mapping, or 0. A row that would end outside its file is refused here."""

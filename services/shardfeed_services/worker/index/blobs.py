@@ -44,7 +44,7 @@ class Blob:
 
     def spill(self, more: bytes | memoryview = b"") -> None:
         """Puts all that was written into its file."""
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as stream:
             stream.write(self._buffer)
             stream.write(more)

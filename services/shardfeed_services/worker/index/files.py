@@ -6,12 +6,16 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+import xxhash
+
 from shardfeed.arrays import Array, Ints
-from shardfeed.errors import DataError
+from shardfeed.errors import BusyError, DataError, UnavailableError
+from shardfeed_services.os_errors import may_pass
 from shardfeed_services.resources import shortage
+from shardfeed_services.worker.index.blobs import CHUNK_BYTES
 from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
 from shardfeed_services.worker.roots import Roots
 
@@ -19,16 +23,19 @@ from shardfeed_services.worker.roots import Roots
 ABSENT = -1
 FOLDER = -2
 
-_NUMBERS = ("sizes", "times", "inodes")
+DIGEST_BYTES = 16
+
+_NUMBERS = ("sizes", "mtimes", "ctimes", "inodes")
 
 
 class File(NamedTuple):
-    """A file as it was when it was indexed. The path is fully resolved."""
+    """A file in one state. While all of this stays the same, so does its content. The path is fully resolved."""
 
     path: str
     size: int
-    mtime_ns: int
-    inode: int
+    mtime_ns: int = 0
+    ctime_ns: int = 0
+    inode: int = 0
 
     @property
     def is_folder(self) -> bool:
@@ -57,7 +64,30 @@ def open_regular(resolved: str) -> BinaryIO:
 
 def file_of(resolved: str, status: os.stat_result) -> File:
     """The record of a regular file."""
-    return File(resolved, status.st_size, status.st_mtime_ns, status.st_ino)
+    mtime, ctime = status.st_mtime_ns, status.st_ctime_ns
+    # Mounts of object stores make up their inodes as they go. They show one coarse time, which each upload sets.
+    return File(resolved, status.st_size, mtime, ctime, status.st_ino if mtime != ctime or mtime % 1_000_000 else 0)
+
+
+def digest_of(file: File, progress: Callable[[int], None] = lambda _: None) -> bytes | None:
+    """A hash of all of a file's bytes, or None unless it is in this state throughout. `progress` is told each size."""
+    digest = xxhash.xxh3_128()
+    with open_regular(file.path) as stream:
+        left = file.size if file_of(file.path, os.fstat(stream.fileno())) == file else -1
+        while left > 0 and (data := os.read(stream.fileno(), min(left, CHUNK_BYTES))):
+            digest.update(data)
+            left -= len(data)
+            progress(len(data))
+        return digest.digest() if not left and file_of(file.path, os.fstat(stream.fileno())) == file else None
+
+
+def unreadable(path: str, error: OSError) -> Exception:
+    """What a request answers when a file cannot be opened. Only a DataError may be masked."""
+    if shortage(error):
+        return BusyError(f"this worker cannot open {path} just now: {error.strerror}")
+    if may_pass(error):
+        return UnavailableError(f"{path} cannot be read just now: {error.strerror}; check its disk or mount")
+    return DataError(f"{path} cannot be read: {error.strerror}; restore it, or register the dataset again")
 
 
 class Inspector:
@@ -80,12 +110,12 @@ class Inspector:
                 status = os.stat(resolved)
             if folder:
                 names = hashlib.sha256(os.fsencode("/".join(visible_names(resolved))))
-                return File(resolved, FOLDER, int.from_bytes(names.digest()[:7]), 0)
+                return File(resolved, FOLDER, int.from_bytes(names.digest()[:7]))
         except OSError as error:
-            if shortage(error):
+            if may_pass(error):  # or the index would call the sample missing for good
                 raise
-            return File(resolved, ABSENT, 0, 0)
-        return file_of(resolved, status) if stat.S_ISREG(status.st_mode) else File(resolved, ABSENT, 0, 0)
+            return File(resolved, ABSENT)
+        return file_of(resolved, status) if stat.S_ISREG(status.st_mode) else File(resolved, ABSENT)
 
 
 class FilesWriter:
@@ -104,7 +134,7 @@ class FilesWriter:
         self._names.add(os.fsencode(path.removeprefix(base)))
         self._targets.add(b"" if file.path == path else os.fsencode(file.path))
         signed_inode = file.inode - (file.inode >> 63 << 64)
-        for column, value in zip(self._numbers, (file.size, file.mtime_ns, signed_inode), strict=True):
+        for column, value in zip(self._numbers, (*file[1:4], signed_inode), strict=True):
             column.add(value)
         return len(self) - 1
 
@@ -128,13 +158,18 @@ class Files:
         self.names = Strings(layout["names"], tables)
         self.targets = Strings(layout["targets"], tables)
         self.numbers = [Column(layout[name], tables) for name in _NUMBERS]
+        self.sizes, self.mtimes = self.numbers[:2]
 
     def __len__(self) -> int:
         return len(self.names)
 
+    def entry(self, base: str, number: int) -> tuple[str, File]:
+        """One record, with the path by which the scan named it."""
+        return _record(base, self.names[number], self.targets[number], *(each[number] for each in self.numbers))
+
     def get(self, base: str, number: int) -> File:
         """One record."""
-        return _record(base, self.names[number], self.targets[number], *(each[number] for each in self.numbers))[1]
+        return self.entry(base, number)[1]
 
     def take(self, bases: Iterable[str], numbers: Ints) -> list[File]:
         """Many records, each with its own base."""
@@ -146,6 +181,6 @@ class Files:
         return map(functools.partial(_record, base), self.names, self.targets, *self.numbers)
 
 
-def _record(base: str, name: bytes, target: bytes, size: int, mtime_ns: int, inode: int) -> tuple[str, File]:
+def _record(base: str, name: bytes, target: bytes, size: int, mtime: int, ctime: int, inode: int) -> tuple[str, File]:
     path = os.path.join(base, os.fsdecode(name))
-    return path, File(os.fsdecode(target) or path, size, mtime_ns, inode % (1 << 64))
+    return path, File(os.fsdecode(target) or path, size, mtime, ctime, inode % (1 << 64))

@@ -1,4 +1,4 @@
-"""Two hashes of a source: of its samples, and of its files' bytes.
+"""The hash of a source's samples.
 
 Checkpoints carry the fingerprint, so what enters it must never change. It must not depend on paths, times or offsets,
 nor on how a column happens to be stored.
@@ -21,7 +21,6 @@ from shardfeed_services.worker.index.stored import SourceIndex
 
 WHOLE_BYTES = 64 << 20
 SAMPLES = 1000
-_BLOCK_BYTES = 4096
 
 Update = Callable[[bytes | memoryview], None]
 
@@ -32,9 +31,9 @@ def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool
     Options enter through their effect on these, so one that only names a path does not. With `everything`, it
     covers them at any size.
     """
-    source, stored = index.source, index.stored
-    values = {field.name: stored.layout["owned"][~index.values_file(field.name)] for field in source.fields}
-    kept = {name: len(part) if isinstance(part, bytes) else stored.parts[part].size for name, part in values.items()}
+    source, entry = index.source, index.entry
+    values = {field.name: entry.layout["owned"][~index.values_file(field.name)] for field in source.fields}
+    kept = {name: entry.size(part) for name, part in values.items()}
     whole = everything or sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
     digest = hashlib.sha256(f"{source.count} {len(index.keys)}".encode())
     _hash_changes(digest.update, _lengths(index.keys.ends))
@@ -45,34 +44,12 @@ def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool
         columns = index.field(field.name)
         for column in (columns.sizes, *columns.dims):
             _hash_changes(digest.update, column.pieces())
-        for data in read_part(stored.folder, values[field.name]):
+        for data in read_part(entry.folder, values[field.name]):
             digest.update(data)
         if field.total_bytes > kept[field.name]:
             for rows in Run(source.count, 0, 1).chunks() if whole else [_spaced(source.count)]:
                 _hash_located(digest.update, index, field.name, rows)
     return digest.hexdigest()[:32], whole
-
-
-def layout_digest(index: SourceIndex) -> str:
-    """Equal on two workers only if one's index describes the other's files.
-
-    Small sources are compared byte for byte. Large ones by sizes, times and evenly spaced blocks: since blocks prove
-    little, a large copy with other times is scanned again.
-    """
-    total = sum(max(size, 0) for size in index.files.numbers[0])
-    blocks = [] if total <= WHOLE_BYTES else _spaced(total - _BLOCK_BYTES).tolist()[::-1]
-    digest = hashlib.sha256()
-    start = 0
-    for path, file in index.walk():
-        time = file.mtime_ns if total > WHOLE_BYTES or file.is_folder else 0
-        digest.update(ascii((path, file.size, time)).encode())
-        ranges = [(0, file.size)] if total <= WHOLE_BYTES and file.size > 0 else []
-        while blocks and blocks[-1] < start + file.size:
-            ranges.append((blocks.pop() - start, _BLOCK_BYTES))
-        if ranges:
-            _hash_ranges(digest.update, file.path, ranges)
-        start += max(file.size, 0)
-    return digest.hexdigest()
 
 
 def _spaced(count: int) -> Ints:
@@ -115,9 +92,9 @@ def _hash_located(update: Update, index: SourceIndex, field: str, rows: Ints) ->
     starts = np.flatnonzero(np.concatenate([[True], apart]))
     joined = zip(files[starts].tolist(), offsets[starts].tolist(), np.add.reduceat(sizes, starts).tolist(), strict=True)
     for number, ranges in itertools.groupby(joined, key=lambda each: each[0]):
-        stored = index.stored
-        file = index.files.get(index.base, number) if number >= 0 else stored.parts[stored.layout["owned"][~number]]
-        _hash_ranges(update, file.path, (each[1:] for each in ranges))
+        copy, entry = index.copy, index.entry
+        path = copy.files.get(copy.base, number).path if number >= 0 else entry.folder / entry.layout["owned"][~number]
+        _hash_ranges(update, str(path), (each[1:] for each in ranges))
 
 
 def _hash_ranges(update: Update, path: str, ranges: Iterable[tuple[int, int]]) -> None:

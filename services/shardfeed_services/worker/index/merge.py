@@ -10,7 +10,7 @@ import numpy as np
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import ColumnWriter, Layout, Run, StringsWriter, Tables
 from shardfeed_services.worker.index.fields import BAD
-from shardfeed_services.worker.index.files import FilesWriter
+from shardfeed_services.worker.index.files import File, FilesWriter
 from shardfeed_services.worker.index.stored import SourceIndex
 
 
@@ -18,24 +18,23 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
     """Writes the merged index of (position in the dataset, index) pairs, which it takes one at a time and in order.
 
     Its rows are the held samples, end to end. File i, for each field i, gathers the sources' small stored values.
-    The sources' own files follow, and with them their large blobs, which are not copied.
+    The sources' own files follow, and with them their large blobs, which are named by their index's key.
     """
     tables = Tables(folder)
     fields = [_Field(field, number, tables) for number, field in enumerate(dataset.fields)]
     files, keys = FilesWriter(tables), StringsWriter(tables)
-    sources, times = [], {}
+    sources, borrowed = [], []
     row = 0
     for position, index in held:
         first_file = len(fields) + len(files)
-        files.copy(index.files)
-        blobs = {
-            ~number: len(fields) + files.add("", index.stored.parts[part].path, index.stored.parts[part])
-            for number, part in enumerate(index.stored.layout["owned"])
-            if isinstance(part, str)
-        }
-        witnesses = [first_file + number for number in index.stored.layout["witnesses"]]
+        files.copy(index.copy.files)
+        blobs = {}
+        for number, part in enumerate(index.entry.layout["owned"]):
+            if isinstance(part, str):
+                blobs[~number] = len(fields) + files.add("", "", File("", 0))
+                borrowed.append([blobs[~number], index.entry.key, part, *index.entry.layout["parts"][part]])
+        witnesses = [first_file + number for number in index.entry.layout["witnesses"]]
         sources.append([position, row, first_file, keys.rows if len(index.keys) else -1, witnesses])
-        times[str(position)] = index.source.times
         if index.source.count:
             keys.copy(index.keys)
             for field in fields:
@@ -43,7 +42,7 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
         row += index.source.count
     return {
         "sources": sources,
-        "times": times,
+        "borrowed": borrowed,
         "fields": {field.name: field.finish() for field in fields},
         "keys": keys.finish(),
         "files": files.finish(),
@@ -61,7 +60,7 @@ class _Field:
         self._causes = StringsWriter(tables)
 
     def add(self, index: SourceIndex, first_row: int, first_file: int, blobs: dict[int, int]) -> None:
-        if self.name not in index.stored.layout["fields"]:
+        if self.name not in index.entry.layout["fields"]:
             self._add_missing(index.source.count, first_row)
             return
         columns = index.field(self.name)
@@ -74,7 +73,7 @@ class _Field:
         values_file, shift = index.values_file(self.name), 0
         if values_file not in blobs:
             blobs, shift = {**blobs, values_file: self._number}, self._values.size
-            self._values.write(index.stored.layout["owned"][~values_file])
+            self._values.write(index.entry.layout["owned"][~values_file])
         piece = next(columns.files.pieces())
         if isinstance(piece, Run) and piece.rows == index.source.count and not piece.step:
             self._files.extend(Run(piece.rows, blobs.get(piece.first, first_file + piece.first), 0))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ from shardfeed.arrays import Ints
 from shardfeed.errors import UnavailableError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import Strings
+from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.files import File, Files
+from shardfeed_services.worker.index.guard import Guard, OwnPart
 from shardfeed_services.worker.index.inputs import base_of
-from shardfeed_services.worker.index.stored import FieldColumns, Stored
+from shardfeed_services.worker.index.stored import FieldColumns
+from shardfeed_services.worker.roots import Roots
 
 __all__ = ["File", "Index", "Locations"]
 
@@ -39,18 +43,33 @@ class Index:
 
     Ids are the dataset's. One out of range is a ValueError, and one in a source that is not held an UnavailableError.
     ARRAY values are little-endian and in C order, and may be unaligned.
+
+    `folders` has the parts of each source's index, by its key. `digest` gives the hash that a file had, by its
+    source's position and its number there. `damaged` is told when the index has to be opened or made again.
     """
 
-    def __init__(self, dataset: pb.Dataset, stored: Stored) -> None:
+    def __init__(
+        self,
+        dataset: pb.Dataset,
+        merged: Entry,
+        folders: Mapping[str, Path],
+        roots: Roots,
+        digest: Callable[[int, int], bytes | None],
+        damaged: Callable[[OwnPart | None], None],
+    ) -> None:
         self.dataset = dataset
-        layout, tables = stored.layout, stored.tables
+        layout, tables = merged.layout, merged.tables
+        self._tables_file = merged.tables_file
         self._count = dataset.count
         self._fields = {name: FieldColumns(each, tables) for name, each in layout["fields"].items()}
         self._shapes = {field.name: tuple(field.shape) for field in dataset.fields}
         self._keys = Strings(layout["keys"], tables)
         self._files = Files(layout["files"], tables)
-        self._values = [stored.parts[each["values"]] for each in layout["fields"].values()]
-        self.file_count = len(self._values) + len(self._files)
+        names = [each["values"] for each in layout["fields"].values()]
+        parts = {at: OwnPart(merged.key, merged.folder, name, *layout["parts"][name]) for at, name in enumerate(names)}
+        parts |= {number: OwnPart(key, folders[key], *rest) for number, key, *rest in layout["borrowed"]}
+        self._first_recorded = len(names)
+        self.file_count = len(names) + len(self._files)
 
         counts = np.array([source.count for source in dataset.sources], np.int64)
         self._ends = counts.cumsum()
@@ -59,15 +78,27 @@ class Index:
         self._first_keys = np.full(len(counts), -1)
         self._held: list[int] = []
         self._first_files: list[int] = []
-        self._witnesses: dict[int, list[File]] = {}
+        self._witnesses: dict[int, list[int]] = {}
         for position, first_row, first_file, first_key, witnesses in layout["sources"]:
             self._shifts[position] = first_row - self._starts[position]
             self._first_keys[position] = first_key
             self._held.append(position)
             self._first_files.append(first_file)
             if witnesses:
-                self._witnesses[position] = [self.file(number) for number in witnesses]
+                self._witnesses[position] = witnesses
         self._holds_all = len(self._held) == len(counts)
+        held, firsts = self._held, self._first_files
+
+        def digest_by_number(number: int) -> bytes | None:
+            at = bisect_right(firsts, number) - 1
+            return digest(held[at], number - firsts[at])
+
+        self.guard = Guard(roots, parts, digest_by_number, damaged)
+
+    def check_tables(self) -> None:
+        """Raises if the index's own file has changed under it."""
+        if self._tables_file:
+            self.guard.check_tables(self._tables_file)
 
     def locate(self, field: str, ids: Ints) -> Locations:
         """Where a field of these samples lies."""
@@ -107,28 +138,29 @@ class Index:
         return str(self.dataset.sources[int(self._ends.searchsorted(id, "right"))].path)
 
     def files(self, numbers: Ints) -> list[File]:
-        """Files that `locate` named, in rising order, as they were when they were indexed."""
-        own = int(numbers.searchsorted(len(self._values)))
-        found, numbers = [self._values[number] for number in numbers[:own]], numbers[own:]
-        if len(numbers) <= 1:  # the usual request, which has no use for arrays
-            return [*found, *map(self.file, numbers)]
-        held = (np.searchsorted(self._first_files, numbers, "right") - 1).tolist()
+        """Files that `locate` named, in rising order, each in the last state in which it was known to be sound."""
+        listed, known = numbers.tolist(), self.guard.known
+        recorded = numbers[numbers.searchsorted(self._first_recorded) :]
+        if len(recorded) <= 1:  # the usual request, which has no use for arrays
+            return list(map(self.file, listed))
+        held = (np.searchsorted(self._first_files, recorded, "right") - 1).tolist()
         bases = {each: self._base(each) for each in set(held)}
-        return found + self._files.take(map(bases.__getitem__, held), numbers - len(self._values))
+        found = self._files.take(map(bases.__getitem__, held), recorded - self._first_recorded)
+        own = len(listed) - len(found)
+        return [*map(known.__getitem__, listed[:own]), *map(known.get, listed[own:], found)]
 
     def file(self, number: int) -> File:
         """One of `files`."""
-        number = int(number)
-        if number < len(self._values):
-            return self._values[number]
-        return self._files.get(self._base(bisect_right(self._first_files, number) - 1), number - len(self._values))
+        return self.guard.known.get(number := int(number)) or self._files.get(
+            self._base(bisect_right(self._first_files, number) - 1), number - self._first_recorded
+        )
 
-    def witnesses(self, ids: Ints) -> Iterable[File]:
-        """Files, besides the located ones, whose change makes these samples stale."""
+    def witnesses(self, ids: Ints) -> Iterable[int]:
+        """The numbers of files, besides the located ones, whose change makes these samples stale."""
         if not self._witnesses:
             return ()
         sources = [0] if len(self._ends) == 1 else np.unique(self._ends.searchsorted(ids, "right")).tolist()
-        return [file for source in sources for file in self._witnesses.get(source, ())]
+        return [number for source in sources for number in self._witnesses.get(source, ())]
 
     def _base(self, held: int) -> str:
         return base_of(self.dataset.sources[self._held[held]].path)

@@ -1,4 +1,4 @@
-"""Copies a source's index between workers, so that storage which they share is scanned once."""
+"""Copies a source's entries between workers, so that storage which they share is scanned once."""
 
 from __future__ import annotations
 
@@ -8,59 +8,42 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shardfeed.errors import DataError
-from shardfeed.v1 import catalog_pb2 as pb
-from shardfeed.v1 import dataset_pb2
-from shardfeed_services.worker.index import stored
-from shardfeed_services.worker.index.blobs import Blob, map_part, read_part
-from shardfeed_services.worker.index.columns import Layout, Tables
-from shardfeed_services.worker.index.files import Files, FilesWriter, Inspector
-from shardfeed_services.worker.index.fingerprint import layout_digest
-from shardfeed_services.worker.index.inputs import base_of
-from shardfeed_services.worker.index.store import draft_index
-from shardfeed_services.worker.roots import Roots
+from shardfeed.v1.catalog_pb2 import IndexChunk
+from shardfeed_services.worker.index import entries
+from shardfeed_services.worker.index.blobs import CHUNK_BYTES, Blob, read_part
+from shardfeed_services.worker.index.entries import Entry
 
-_PART = re.compile(r"part-[0-9]+")
-_MESSAGE_BYTES = 1 << 20
+_PART = re.compile(r"tables|digests|part-[0-9]+")
 
 
-def send(index: stored.SourceIndex) -> Iterator[pb.IndexChunk]:
-    """The manifest and the tables come first, so that a receiver can decline before the large blobs."""
-    layout = index.stored.layout
-    manifest = stored.encode({**layout, "tables": b"", "digest": layout_digest(index)})
-    for start in range(0, len(manifest), _MESSAGE_BYTES):
-        yield pb.IndexChunk(name="manifest", data=manifest[start : start + _MESSAGE_BYTES])
-    blobs = [("tables", layout["tables"]), *((part, part) for part in layout["owned"] if isinstance(part, str))]
-    for name, part in blobs:
-        for data in itertools.chain([b""], read_part(index.stored.folder, part)):
-            yield pb.IndexChunk(name=name, data=data)
+def send(entry: Entry) -> Iterator[IndexChunk]:
+    """The manifest, each part, and a chunk with no name."""
+    manifest = entries.encode(entry.layout)
+    for start in range(0, len(manifest), CHUNK_BYTES):
+        yield IndexChunk(name="manifest", data=manifest[start : start + CHUNK_BYTES])
+    for part in entry.layout["parts"]:
+        for data in itertools.chain([b""], read_part(entry.folder, part)):
+            yield IndexChunk(name=part, data=data)
+    yield IndexChunk()
 
 
-def receive(chunks: Iterator[pb.IndexChunk], source: dataset_pb2.Source, roots: Roots, draft: Path) -> Layout:
-    """Writes what `send` gave as an index of this worker's own files. A DataError means that it does not fit them."""
-    pieces = ((name, (chunk.data for chunk in group)) for name, group in itertools.groupby(chunks, lambda it: it.name))
-    unfit = DataError(f"the other worker's index does not describe {source.path} as it is here")
-    layout = stored.decode(b"".join(next(pieces)[1]))
-    if layout is None or dataset_pb2.Source.FromString(layout["source"]).fingerprint != source.fingerprint:
-        raise unfit
-
-    tables = Tables(draft)
-    for data in next(pieces)[1]:
-        tables.blob.write(data)
-    base, inspector, files = base_of(source.path), Inspector(roots), FilesWriter(tables)
-    for path, theirs in Files(layout["files"], map_part(draft, tables.blob.finish())).walk(base):
-        ours = inspector.look(path, theirs.is_folder)
-        if ours.size != theirs.size:
-            raise unfit
-        files.add(base, path, ours)
-    layout |= {"files": files.finish(), "tables": tables.blob.finish()}
-    if layout_digest(draft_index(layout, draft)) != layout.pop("digest"):
-        raise unfit
-
-    for name, datas in pieces:
-        if not _PART.fullmatch(name):
-            raise unfit
+def receive(chunks: Iterator[IndexChunk], draft: Path) -> Entry:
+    """Takes what one call of `send` gave, as a draft. A DataError means that it is damaged."""
+    damaged = DataError("the other worker's index is damaged, or of another version")
+    pieces = itertools.groupby(itertools.takewhile(lambda chunk: chunk.name, chunks), lambda chunk: chunk.name)
+    manifest = next((b"".join(chunk.data for chunk in group) for _, group in pieces), b"")
+    if (layout := entries.decode(manifest)) is None:
+        raise damaged
+    for name, group in pieces:
+        if name not in layout["parts"] or not _PART.fullmatch(name):
+            raise damaged
         blob = Blob(draft, name)
-        for data in datas:
-            blob.write(data)
+        for chunk in group:
+            blob.write(chunk.data)
         blob.spill()
-    return layout
+    if not all((draft / name).is_file() for name in layout["parts"]):
+        raise damaged
+    entry = Entry.of_draft(layout, draft)
+    if not all(map(entry.checked, layout["parts"])):
+        raise damaged
+    return entry

@@ -11,6 +11,7 @@ from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.index.columns import Layout, StringsWriter, Tables
+from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.fields import FieldWriter
 from shardfeed_services.worker.index.files import ABSENT, open_regular, visible_names
 from shardfeed_services.worker.index.inputs import MAX_EXPANSION, Inputs, OpenFile
@@ -45,8 +46,9 @@ class IndexWriter:
         self.source = source
         self._roots = roots
         self._report = report
-        self._tables = Tables(folder)
-        self._inputs = Inputs(source, roots, self._tables, max_expansion)
+        self._tables = Tables(folder / "index")
+        self._file_tables = Tables(folder / "copy")
+        self._inputs = Inputs(source, roots, self._file_tables, max_expansion)
         self._keys = StringsWriter(self._tables)
         self._unpacked = False
 
@@ -140,8 +142,8 @@ class IndexWriter:
         if text not in self.notes and len(self.notes) < _MAX_NOTES:
             self.notes.append(text)
 
-    def finish(self) -> tuple[pb.Source, Layout]:
-        """Called by the store when the scan has ended. The source lacks its format, stamp and fingerprint."""
+    def finish(self, format_name: str) -> tuple[Entry, Entry]:
+        """Called by the store when the scan has ended. Gives drafts of the index and of the record of its files."""
         counts = {name: writer.count for name, writer in self.fields.items()}
         if self._keys.rows:
             counts["the keys"] = self._keys.rows
@@ -150,7 +152,6 @@ class IndexWriter:
         layout: Layout = {
             "fields": {name: writer.finish() for name, writer in self.fields.items()},
             "keys": self._keys.finish(),
-            "files": self._inputs.files.finish(),
             "witnesses": self._inputs.witnesses(),
             "owned": [blob.finish() for blob in self._inputs.owned],
             "tables": self._tables.blob.finish(),
@@ -161,10 +162,13 @@ class IndexWriter:
                 part.unlink()
         fields = [writer.field for writer in self.fields.values()]
         count = max(counts.values()) if fields else 0
-        source = pb.Source(path=str(self.source), count=count, fields=fields, notes=self.notes)
+        source = pb.Source(format=format_name, count=count, fields=fields, notes=self.notes)
         if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
             source.unpacked_bytes = self._inputs.owned_bytes
-        return source, layout
+        layout["source"] = source.SerializeToString(deterministic=True)
+        copy: Layout = {"path": str(self.source), "files": self._inputs.files.finish()}
+        copy["tables"] = self._file_tables.blob.finish()
+        return Entry.of_draft(layout, self._tables.folder), Entry.of_draft(copy, self._file_tables.folder)
 
 
 def _encode(key: str | bytes) -> bytes:
