@@ -16,7 +16,7 @@ from shardfeed.filler import with_filler
 from shardfeed.order.settings import Order
 from shardfeed.order.steps import Steps
 from shardfeed.packing import pack
-from shardfeed.padding import IGNORED_LABEL, LABELS, Pad
+from shardfeed.padding import Pad
 from shardfeed.v1.dataset_pb2 import Field
 
 MAX_BAD_IN_A_ROW = 100
@@ -84,9 +84,9 @@ class Assembler:
                 values[name] = [array.transpose(0, 3, 1, 2) for array in values[name]]
                 shapes[name], axes = joined.shapes[:, (2, 0, 1)], (1, 2)
             padded[name] = Padded(axes, pad.left)
-            if name == LABELS and not steps.valid.all():
+            if pad.filler is not None and not steps.valid.all():
                 for array, span in zip(values[name], spans, strict=True):
-                    array[~steps.valid[span]] = IGNORED_LABEL
+                    array[~steps.valid[span]] = pad.filler
         # Copies, so that a batch that is kept or changed has nothing to do with the plan's arrays.
         positions, valid = steps.positions.copy(), steps.valid.copy()
         return [

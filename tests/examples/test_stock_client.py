@@ -169,3 +169,13 @@ def test_health_needs_no_token_and_reflection_describes_every_call(feed, corpus,
         with pytest.raises(grpc.RpcError) as refusal:
             list(ask(iter(questions), timeout=60))
         assert refusal.value.code() == Code.UNAUTHENTICATED
+
+
+def test_labels_and_masks_are_known_by_name_with_no_spec(feed, corpus, stock):
+    rows = [[5], [6, 7]]
+    data = feed.register(corpus.table(chosen_labels=rows, special_tokens_mask=[[0], [0, 0]]), name=stock.job)
+    stock.join(data, batch_size=2, world_size=1)
+    [batch] = stock.batches()
+    short = array(batch.ids).tolist().index(0)
+    found = {name: array(tensor)[short].tolist() for name, tensor in batch.fields.items()}
+    assert found == {"chosen_labels": [5, -100], "special_tokens_mask": [0, 1]}
