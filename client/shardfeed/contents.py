@@ -81,6 +81,7 @@ class Contents:
         self._schemas = batch_schema(self._fields, index, transforms)
         for name in self._normalize:
             self._check_one_range(name, index, transforms)
+            columns[name].one_dtype = True
         arrays = [name for name in names if self._is_array(columns[name])]
         self._pad_values: dict[str, float] = {}
         sized = [name for name in arrays if self._fields[name].shape or name in images]

@@ -13,6 +13,7 @@ from shardfeed.cluster import Cluster
 from shardfeed.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.errors import DataError
 from shardfeed.join import Joined
+from shardfeed.output_schema import batch_schema
 from shardfeed.transport.makers import Makers
 from shardfeed.transport.parts import Part, Rows
 from shardfeed.transport.reader import Costs, Reader
@@ -86,10 +87,12 @@ class Fetcher:
             for column in spec.columns
         ]
         """The schema of each column."""
-        changed = {name for transform in spec.transforms for name in transform.fields}
+        named = {column.name: field for column, field in zip(spec.columns, self.fields, strict=True)}
+        index = [column.name for column in spec.columns if column.form == worker_pb2.INDEX]
+        schemas = batch_schema(named, index, spec.transforms)
         self._dtypes = [
-            field.dtype if column.form == worker_pb2.VALUES and column.name not in changed else None
-            for column, field in zip(spec.columns, self.fields, strict=True)
+            schemas[column.name].dtype if column.form in (worker_pb2.VALUES, worker_pb2.INDEX) else None
+            for column in spec.columns
         ]
         self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
 

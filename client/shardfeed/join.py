@@ -11,6 +11,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, LimitError
+from shardfeed.normalize import ONE_DEPTH
 from shardfeed.padding import Pad
 from shardfeed.transport.reader import Part
 from shardfeed.transport.slots import SlotPool
@@ -23,18 +24,25 @@ _LONG_RUN_BYTES = 32 << 10
 
 
 class Joined:
-    """One column of `count` rows, lying in `parts`. `dtype` is what its values are to have, if that is known ahead."""
+    """One column of `count` rows, lying in `parts`. `dtype` is what its values are to have, if that is known ahead.
+
+    Otherwise a step's dtype is the one that holds its own rows, whatever else was fetched with them.
+    """
 
     def __init__(self, parts: Sequence[Part], column: int, count: int, name: str, dtype: str | None) -> None:
         self._parts = parts
         self._blocks = [part.reply.blocks[column] for part in parts]
         self._count = count
         first = self._blocks[0]
-        kinds = {(dtype or block.dtype, len(block.shape), block.channels_last) for block in self._blocks}
-        if len(kinds) > 1:
-            found = " and ".join(sorted(f"{kind} in {ndim} dimensions" for kind, ndim, _ in kinds))
-            raise DataError(f"{name!r} has samples of {found}; those in one batch must be alike")
+        if len(ndims := {len(block.shape) for block in self._blocks}) > 1:
+            raise DataError(f"{name!r} has samples in {sorted(ndims)} dimensions; those in one batch must be alike")
         self.dtype = np.dtype(dtype or first.dtype)
+        self._row_dtypes: Array | None = None
+        if not dtype and any(block.row_dtypes or block.dtype != first.dtype for block in self._blocks):
+            self.dtype = np.result_type(*{block.dtype for block in self._blocks})
+            self._row_dtypes = np.empty(count, object)
+            for part, block in zip(parts, self._blocks, strict=True):
+                self._row_dtypes[part.places] = list(block.row_dtypes) or block.dtype
         self.channels_last = first.channels_last
         self._uniform = all(block.shape == first.shape for block in self._blocks) and not first.shapes
         self.shapes: Ints = np.empty((count, len(first.shape)), np.int64)
@@ -95,6 +103,9 @@ class Joined:
             flat[start:end].reshape(count, *shape)
             for (start, end), count, shape in zip(pairwise(edges), counts.tolist(), shapes, strict=True)
         ]
+        if self._row_dtypes is not None:
+            steps = np.split(self._row_dtypes, bounds[1:-1])
+            return [array.astype(_common(set(own), pad)) for array, own in zip(arrays, steps, strict=True)]
         return [array.copy() for array in arrays] if pool.crowded else arrays
 
     def _lay_out(self, flat: Array, room: Ints, left: bool) -> None:
@@ -126,6 +137,15 @@ class Joined:
             values = np.frombuffer(part.data, block.dtype, ends[-1], block.offset)
             runs.append((part, values.astype(dtype, copy=False), ends - sizes, sizes))
         return runs
+
+
+def _common(names: set[str], pad: Pad) -> np.dtype[Any]:
+    """The dtype of a step whose rows have these. DataError if their values cannot be on one scale."""
+    floats = {"float" in name for name in names}
+    if len(floats) > 1 or (pad.one_dtype and len(names) > 1 and floats == {False}):
+        advice = ONE_DEPTH if pad.one_dtype else 'end its transform with ToDtype("float32", scale=True), or the like'
+        raise DataError(f"{pad.name!r} has samples of {' and '.join(sorted(names))}, whose ranges differ; {advice}")
+    return pad.dtype(np.result_type(*names))
 
 
 def copy_runs(source: Array, starts: Ints, target: Array, places: Ints, sizes: Ints) -> None:

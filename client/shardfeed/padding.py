@@ -48,6 +48,8 @@ class Pad:
     """Its samples differ in their first dimension and in no other."""
     filler: float | None = None
     """What filler rows hold so that a loss passes over them, or None if they repeat their sample."""
+    one_dtype: bool = False
+    """Samples of different dtypes may not share a batch."""
 
     @classmethod
     def of(cls, column: Column, field: Field) -> Pad:
@@ -62,7 +64,8 @@ class Pad:
         # Floats of a fixed size go to a loss that has no ignored value, and would be trained towards -100.
         if ignorable and (varying or "float" not in field.dtype):
             filler = value if role is Role.TAGS else ignored_label(value)
-        return cls(column.name, value, tuple(padding.to), padding.multiple or 1, padding.left, sequence, filler)
+        to, multiple = tuple(padding.to), padding.multiple or 1
+        return cls(column.name, value, to, multiple, padding.left, sequence, filler, column.one_dtype)
 
     @property
     def fixes_size(self) -> bool:

@@ -43,6 +43,8 @@ class Part:
             if block.shapes:
                 shapes = np.frombuffer(block.shapes, np.int64).reshape(shapes.shape)
                 block.shapes = shapes[rows].tobytes()
+            if block.row_dtypes:
+                block.row_dtypes[:] = [block.row_dtypes[row] for row in rows.tolist()]
             sizes = shapes.prod(1) * np.dtype(block.dtype).itemsize
             ends = block.offset + sizes.cumsum()
             pieces += [self.data[end - size : end] for end, size in zip(ends[rows], sizes[rows], strict=True)]

@@ -27,15 +27,20 @@ class Rows:
     dtype: np.dtype[Any]
     owner: object
     channels_last: bool = False
+    row_dtypes: Sequence[str] = ()
 
     @classmethod
     def of_arrays(cls, name: str, arrays: Sequence[Array], channels_last: bool) -> Rows:
         """From C-contiguous arrays."""
-        if len(kinds := {f"{array.dtype.name} in {array.ndim} dimensions" for array in arrays}) > 1:
-            raise DataError(f"{name!r} has samples of {' and '.join(sorted(kinds))}; those in one batch must be alike")
+        if len(ndims := {array.ndim for array in arrays}) > 1:
+            raise DataError(f"{name!r} has samples in {sorted(ndims)} dimensions; those in one batch must be alike")
+        dtypes = {array.dtype for array in arrays}
+        dtype, own = np.result_type(*dtypes), [array.dtype.name for array in arrays] if len(dtypes) > 1 else []
+        if own:
+            arrays = [array.astype(dtype, copy=False) for array in arrays]
         addresses = np.array([address_of(array) for array in arrays], np.int64)
         shapes = np.array([array.shape for array in arrays], np.int64)
-        return cls(addresses, shapes.prod(1) * arrays[0].itemsize, shapes, arrays[0].dtype, arrays, channels_last)
+        return cls(addresses, shapes.prod(1) * dtype.itemsize, shapes, dtype, arrays, channels_last, own)
 
     @classmethod
     def of_bytes(cls, items: Sequence[bytes]) -> Rows:
@@ -66,6 +71,7 @@ class Layout:
         shapes = rows.shapes
         varies = (shapes != shapes[0]).any(0) if len(shapes) > 1 else np.zeros(shapes.shape[1], np.bool_)
         self.block = Block(dtype=rows.dtype.name, offset=offset, channels_last=rows.channels_last)
+        self.block.row_dtypes.extend(rows.row_dtypes)
         if pad and bounds is not None and len(varies) and (varies[0] or pad.fixes_size) and not varies[1:].any():
             shapes = np.broadcast_to(shapes, (len(rows.sizes), len(varies)))
             padded = pad.step_shapes(shapes, bounds, rows.channels_last)
