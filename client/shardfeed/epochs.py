@@ -24,6 +24,7 @@ from shardfeed.ranks import Placement
 from shardfeed.run import Run
 from shardfeed.stats import Meter, Stats
 from shardfeed.trail import Reading, Trail
+from shardfeed.views.balancing import view_of
 from shardfeed.views.base import View
 
 
@@ -116,7 +117,12 @@ class Epochs:
 
     def load(self, state: Mapping[str, Any]) -> None:
         self._place()
-        cursor, seed, self._offset = checkpoint.load(state, self._view, self._order)
+        view = view_of(state, self._view)
+        cursor, seed, self._offset = checkpoint.load(state, view, self._order)
+        if view is not self._view:
+            self._view, self._trail = view, Trail(self._cluster, view, self._order, self._name)
+            if self._runs:
+                self._runs.pop().close()
         if seed is not None:
             self._order = dataclasses.replace(self._order, seed=seed)
             if self._runs and self._runs[0].order.seed != seed:

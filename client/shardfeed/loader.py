@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import difflib
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
+from shardfeed import reading
 from shardfeed.cluster import Cluster
 from shardfeed.contents import ContentOptions, Contents
 from shardfeed.epochs import Epochs
@@ -20,6 +22,7 @@ from shardfeed.packing import packed_fields
 from shardfeed.placing import Placer
 from shardfeed.ranks import check_ranks
 from shardfeed.stats import Stats
+from shardfeed.views.balancing import balanced
 from shardfeed.views.base import View
 
 _DERIVED = ("batch_size", "world_size", "max_length", "length_multiple")
@@ -72,6 +75,8 @@ class Loader:
         if order.pack:
             options["fields"] = packed_fields(view.fields, _packable(options))
         contents = Contents(view, ContentOptions(**options))
+        lengths = functools.partial(reading.lengths, cluster, timeout=contents.timeout)
+        view = balanced(view, contents.truncation, lengths)
         if measured := order.length_field(view):
             padding = next((each.padding for each in contents.spec.columns if each.name == measured), None)
             if order.max_tokens and padding and padding.to:
