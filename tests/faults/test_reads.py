@@ -4,6 +4,7 @@ import errno
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import shardfeed
-from shardfeed.transforms import Plugin
+from shardfeed.transforms import Plugin, Resize
 from tests.faults.rig import TRANSPORTS, Rig
 from tests.support.cluster import wait_until
 from tests.support.corpus import digest
@@ -96,6 +97,47 @@ def epoch(data, **options):
         return list(map(digest, loader))
 
 
+@pytest.mark.parametrize("decode", [True, False])
+@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.ETIMEDOUT])
+def test_a_passing_fault_of_the_storage_changes_no_batch(cluster, pictures, number, decode):
+    data, files = pictures
+    with cluster.failing(number, files, files, once=True) as unspent:
+        found = epoch(data, decode=decode)
+        assert unspent() <= len(files)
+    assert found == epoch(data, decode=decode, on_error="raise")
+
+
+def test_rows_that_are_all_asked_for_again_keep_their_order(cluster, pictures):
+    data, files = pictures
+    positions = np.arange(24)[::-1]
+    with cluster.failing(errno.EIO, files, files, once=True):
+        assert data.get(positions)["label"].tolist() == [1] * 12 + [0] * 12
+
+
+@pytest.mark.parametrize("kind", ["files", "mapped"])
+def test_a_fault_of_the_storage_is_waited_out_until_the_timeout_and_never_masked(cluster, feed, pictures, kind):
+    data, files = pictures[0], pictures[1][5:6]
+    if kind == "mapped":
+        path = cluster.corpus.datums(24)[0]
+        data, files = cluster.register(feed, path), [path / "data.mdb"]
+    expected = epoch(data)
+    with ThreadPoolExecutor(1) as pool:
+        with cluster.failing(errno.EIO, files, files):
+            patient = pool.submit(epoch, data, timeout=90)
+            with pytest.raises(shardfeed.UnavailableError, match=rf"timeout=0.3 s: .*{files[0]}.*Input/output error"):
+                epoch(data, timeout=0.3)
+            assert not patient.done()
+        assert patient.result() == expected
+
+
+def test_a_plugin_that_meets_a_fault_of_the_storage_is_tried_again(cluster, pictures, tmp_path):
+    data, _ = pictures
+    (table := tmp_path / "table.bin").touch()
+    with cluster.failing(errno.ESTALE, [table], [table], once=True) as unspent:
+        assert epoch(data, transform={"image": [Plugin("consult", path=str(table))]}) == epoch(data)
+        assert unspent() <= 1
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS)
 @pytest.mark.parametrize("on_error", ["raise", "mask"])
 @pytest.mark.parametrize("number", [errno.ENOENT, errno.EACCES])
@@ -105,6 +147,19 @@ def test_a_file_that_one_worker_lacks_is_read_from_another(cluster, pictures, nu
         with cluster.failing(number, files[::2], files[1::2]):
             found = epoch(data, on_error=on_error, transport=transport, decode=decode)
         assert found == epoch(data, on_error="raise", decode=decode)
+
+
+def test_a_file_is_masked_only_once_every_worker_has_said_that_it_lacks_it(cluster, pictures):
+    data, files = pictures
+    lost, everything = files[5:6], np.arange(24)
+    with cluster.failing(errno.ENOENT, lost, lost):
+        assert np.flatnonzero(~data.get(everything, on_error="mask").valid).tolist() == [5]
+    with (
+        cluster.failing(errno.ENOENT, lost),
+        cluster.failing(errno.EIO, [], lost),
+        pytest.raises(shardfeed.UnavailableError, match="Input/output error"),
+    ):
+        data.get(everything, on_error="mask", timeout=0.3)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -134,3 +189,34 @@ def test_good_rows_are_made_once_and_a_bad_one_twice(cluster, feed, tmp_path):
     batch = cluster.register(feed, folder).get(np.arange(24), transform=transform, on_error="mask")
     assert batch.ids.tolist() == [*range(7), 23, *range(8, 24)]
     assert sorted(map(int, calls.read_text().split())) == sorted([*sums, sums[7]])
+
+
+def test_a_worker_with_other_code_is_passed_over_and_named(cluster, feed, pictures, caplog):
+    def again(loader):
+        loader.set_epoch(0)
+        return list(map(digest, loader))
+
+    data, files = pictures
+    options = {"seed": 1, "on_error": "mask", "transform": {"image": [Resize(8), Plugin("brighten")]}}
+    patient, hasty = data.loader(4, **options), data.loader(4, timeout=2, **options)
+    expected = again(patient)
+    assert again(hasty) == expected
+    startup = "import shardfeed_services.worker.makers as makers\nmakers._DECODERS['Pillow'] = '1.2.3'\n"
+    with ThreadPoolExecutor(1) as pool, cluster.extra_worker(brightness=2, startup=startup) as other:
+        cluster.wait_for_readers(feed, data)
+        with cluster.failing(errno.EIO, files, files):
+            waiting = pool.submit(again, patient)
+            wait_until(lambda: f"{other.address} is passed over" in caplog.text, "a warning")
+            differences = rf"{other.address} .*Pillow 1\.2\.3 .*plugin 'brighten' \w{{12}} where"
+            with pytest.raises(shardfeed.UnavailableError, match=differences):
+                again(hasty)
+        assert waiting.result() == expected
+
+        with cluster.connect() as later:
+            data = later.dataset(data.name)
+            with pytest.raises(shardfeed.ConflictError, match=r"would give different values.*Pillow .*1\.2\.3"):
+                epoch(data, **options)
+            assert data.get([0], decode=False)["image"] == [files[0].read_bytes()]
+        cluster.send("POST", f"/v1/workers/{other.name}/drain")
+        with cluster.connect() as later:
+            assert epoch(later.dataset(data.name), **options) == expected

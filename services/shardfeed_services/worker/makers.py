@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib.metadata
+import sys
 
 import PIL
 import simplejpeg
 
 from shardfeed.fetch import decodes
 from shardfeed.v1.worker_pb2 import BatchSpec
+from shardfeed_services.worker.code import code_version
 from shardfeed_services.worker.processing.processor import Processor
 from shardfeed_services.worker.processing.resizer import LIBRARY
 from shardfeed_services.worker.recipe import Recipe
@@ -28,4 +30,7 @@ def makers_of(spec: BatchSpec, recipe: Recipe, processor: Processor) -> dict[str
     for operation in (operation for transform in spec.transforms for operation in transform.operations):
         if any(map(operation.HasField, _RESIZING)):
             makers |= _RESIZERS
+        elif operation.HasField("plugin"):
+            module = sys.modules[processor.find_plugin(operation.plugin.name).rpartition(":")[0]]
+            makers[f"plugin {operation.plugin.name!r}"] = code_version(module)[:12]
     return makers

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from shardfeed.errors import ConflictError
+from shardfeed_services.worker.code import code_version
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -29,6 +30,7 @@ class PluginSources:
             file = getattr(sys.modules.get(each), "__dict__", {}).get("__file__")
             if file and file not in self._hashes and (each == name or not file.startswith(_INSTALLED)):
                 self._hashes[file] = _hash(file)
+        code_version(module)  # its first answer stands, so it must be of the code that was loaded
         return module
 
     def check(self) -> None:
