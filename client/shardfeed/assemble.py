@@ -87,6 +87,10 @@ class Assembler:
             if pad.filler is not None and not steps.valid.all():
                 for array, span in zip(values[name], spans, strict=True):
                     array[~steps.valid[span]] = pad.filler
+        for index in self._over_budget(steps, values):
+            spans[index] = slice(spans[index].start, spans[index].start + 1)
+            for each in values.values():
+                each[index] = each[index][:1]
         # Copies, so that a batch that is kept or changed has nothing to do with the plan's arrays.
         positions, valid = steps.positions.copy(), steps.valid.copy()
         return [
@@ -102,6 +106,18 @@ class Assembler:
                 steps.first_step + index,
             )
             for index, span in enumerate(spans)
+        ]
+
+    def _over_budget(self, steps: Steps, values: dict[str, list[Any]]) -> list[int]:
+        """The steps of nothing but filler that pass max_tokens, since it is longer than the rows that were planned."""
+        if not (self._order and self._order.max_tokens) or steps.valid.all():
+            return []
+        arrays = values.get(self._order.length_field(self._fetcher.view) or "", [])
+        has_sample = np.logical_or.reduceat(steps.valid, steps.bounds[:-1])
+        return [
+            index
+            for index, rows in enumerate(arrays)
+            if not has_sample[index] and len(rows) * len(rows[0]) > self._order.max_tokens
         ]
 
     def _packed(self, steps: Steps, stop: threading.Event) -> list[Batch]:

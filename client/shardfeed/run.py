@@ -231,7 +231,7 @@ class Run:
             self._bad_in_a_row = 0
         tally.step = batch.step + 1
         tally.delivered += delivered
-        tally.filler += rows - delivered - bad
+        tally.filler += max(0, rows - delivered - bad)  # one row may stand for a whole step of bad samples
         self.meter.samples += delivered
 
     def _note_bad(self, tally: Tally, cause: str) -> None:

@@ -77,3 +77,12 @@ def test_the_search_for_filler_finds_the_one_good_sample_of_a_small_view_and_end
     assert data[-199:].get([0], on_error="mask").ids.tolist() == [1000]
     with pytest.raises(shardfeed.DataError, match="199 samples from all over the data are bad"):
         data[:1000].get([0], on_error="mask")
+
+
+def test_a_step_of_nothing_but_filler_keeps_to_the_budget(feed, corpus):
+    data = feed.register(corpus.table(input_ids=[None] * 8 + [[5] * 30] * 8, name=list("abcdefghijklmnop")))
+    with data.loader(max_tokens=32, bucket_by="input_ids", on_error="mask", epoch=0) as loader:
+        batches = list(loader)
+        assert loader.stats().bad_samples == 8
+    assert {(batch["input_ids"].shape, len(batch["name"]), len(batch.ids)) for batch in batches} == {((1, 30), 1, 1)}
+    assert sorted(batch.ids[0] for batch in batches if batch.valid[0]) == list(range(8, 16))
