@@ -35,14 +35,16 @@ class Padding(_message.Message):
     def __init__(self, integer: _Optional[int] = ..., real: _Optional[float] = ..., to: _Optional[_Iterable[int]] = ..., multiple: _Optional[int] = ..., left: bool = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "form", "padding")
+    __slots__ = ("name", "form", "padding", "one_dtype")
     NAME_FIELD_NUMBER: _ClassVar[int]
     FORM_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
+    ONE_DTYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     form: Form
     padding: Padding
-    def __init__(self, name: _Optional[str] = ..., form: _Optional[_Union[Form, str]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ...) -> None: ...
+    one_dtype: bool
+    def __init__(self, name: _Optional[str] = ..., form: _Optional[_Union[Form, str]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ..., one_dtype: bool = ...) -> None: ...
 
 class BatchSpec(_message.Message):
     __slots__ = ("columns", "transforms", "mask_errors")
@@ -100,20 +102,22 @@ class ReadRequest(_message.Message):
     def __init__(self, spec: _Optional[_Union[ReadSpec, _Mapping]] = ..., ids: _Optional[_Iterable[bytes]] = ..., seeds: _Optional[bytes] = ..., windows: _Optional[bytes] = ..., steps: _Optional[_Iterable[int]] = ..., slot: _Optional[_Union[Slot, _Mapping]] = ..., makers_only: bool = ...) -> None: ...
 
 class Block(_message.Message):
-    __slots__ = ("dtype", "offset", "shape", "shapes", "widths", "channels_last")
+    __slots__ = ("dtype", "offset", "shape", "shapes", "widths", "channels_last", "row_dtypes")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     WIDTHS_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_LAST_FIELD_NUMBER: _ClassVar[int]
+    ROW_DTYPES_FIELD_NUMBER: _ClassVar[int]
     dtype: str
     offset: int
     shape: _containers.RepeatedScalarFieldContainer[int]
     shapes: bytes
     widths: _containers.RepeatedScalarFieldContainer[int]
     channels_last: bool
-    def __init__(self, dtype: _Optional[str] = ..., offset: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., shapes: _Optional[bytes] = ..., widths: _Optional[_Iterable[int]] = ..., channels_last: bool = ...) -> None: ...
+    row_dtypes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, dtype: _Optional[str] = ..., offset: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., shapes: _Optional[bytes] = ..., widths: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., row_dtypes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BadSample(_message.Message):
     __slots__ = ("row", "message", "fault")
