@@ -46,7 +46,7 @@ def draw_options(model, random):
     longest = max(len(one[tokens]) for one in samples if one[tokens] is not None) if tokens else 8
     cuts = [ops[0][1] for names, ops in options["transform"].items() if tokens in names]
     if plan != "pack":
-        options |= _padding(random, options, example, plan, 40 if tokens else 9)
+        options |= _padding(model, random, options, example, plan, 40 if tokens else 9)
         flawed = any(one[name] is None for one in samples for name in fields)
         options["on_error"] = "mask" if random.random() < (0.85 if flawed else 0.2) else "raise"
     return options | _order(model, random, options, plan, tokens, min([longest, *cuts]))
@@ -77,15 +77,17 @@ def _transform(model, random, example, tokens):
     return options | {"transform": transform}
 
 
-def _padding(random, options, example, plan, largest):
+def _padding(model, random, options, example, plan, largest):
     sized = [name for name in options["fields"] if np.ndim(example[name])]
     plain = [name for name in sized if not is_labels(name) and not is_mask(name)]
     each = {name: -1 if is_labels(name) else random.choice([1, 77]) for name in sized if random.random() < 0.6}
+    # Labels that a mix makes from its text follow the tokens' padding, so those are never padded apart.
+    widened = sized if "texts" in model.recipe else plain[:1]
     choices = {
         "pad_value": [7, 100, each],
         "pad_side": ["left", {name: random.choice(["left", "right"]) for name in sized}],
         "pad_multiple": [2, 4],
-        "pad_to": [] if plan == "budget" else [largest, {plain[0]: largest + 2}],
+        "pad_to": [] if plan == "budget" else [largest, dict.fromkeys(widened, largest + 2)],
         "dtype": [] if "image" in example else ["int64", {plain[0]: "float64"}],
     }
     return {name: random.choice(values) for name, values in choices.items() if values and random.random() < 0.35}
