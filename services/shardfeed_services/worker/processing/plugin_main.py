@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed_services.lifecycle import SCHEDULER_SIGNALS
+from shardfeed_services.os_errors import may_pass
 from shardfeed_services.resources import shortage
 from shardfeed_services.worker.processing.tray import Ticket, Tray
 
@@ -46,7 +47,7 @@ def _answer(
     except Exception as error:
         if isinstance(error, MemoryError) or shortage(error) or _SHORTAGE.search(str(error)):
             raise  # no fault of the sample's, so it ends the process
-        return "raised", f"{type(error).__name__}: {error}"
+        return "disturbed" if may_pass(error) else "raised", f"{type(error).__name__}: {error}"
     if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
         return "returned", type(returned).__name__
     # A result is put away at once, since the function may reuse its buffer. One that was changed in place is there.

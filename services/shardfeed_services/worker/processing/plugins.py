@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
 
 from shardfeed.arrays import Array
-from shardfeed.errors import DataError
+from shardfeed.errors import DataError, UnavailableError
 from shardfeed.operations import from_argument
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.formats import add_formats_of
@@ -76,6 +76,8 @@ class PluginCall:
         for kind, outcome in self._processes.call(self._reference, self._arguments, seeded):
             if kind == "raised":
                 yield DataError(f"plugin {self._name!r} raised {outcome}")
+            elif kind == "disturbed":
+                raise UnavailableError(f"plugin {self._name!r} raised {outcome}")
             elif kind == "ended":
                 yield ChildProcessError(f"plugin {self._name!r} ended its process twice ({outcome})")
             elif kind == "returned":

@@ -25,6 +25,10 @@ class Processor:
         """The work for one group of fields that share their draws. ValueError if it cannot be done."""
         return Pipeline(inputs, operations, self._plugins, self._cache, self._pool)
 
+    def find_plugin(self, name: str) -> str:
+        """The function that a Plugin of this name calls, as "module:attribute"."""
+        return self._plugins.find(name)
+
     @property
     def cache_hits(self) -> int:
         return self._cache.hits
