@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -29,6 +30,16 @@ def test_an_index_survives_a_restart_and_a_damaged_one_is_rebuilt(worker, data, 
     assert len(Toy.scans) == 2
     assert read_field(restarted.index("d"), "value") == [b"x", b"yz"]
     assert os.listdir(data) == ["a.toy"]
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_home_that_is_moved_or_copied_needs_nothing_of_its_old_place(worker, data, tmp_path, move):
+    dataset = register(worker(), write_toy(data / "a.toy", [bytes(row % 3) for row in range(40_000)]))
+    move(tmp_path / "home", tmp_path / "elsewhere")
+    shutil.rmtree(tmp_path / "home", ignore_errors=True)
+    (catalog := worker("elsewhere")).prepare(dataset, [])
+    assert read_field(catalog.index("d"), "label", [39_999]) == [39_999]
+    assert len(Toy.scans) == 1
 
 
 def test_workers_with_one_home_scan_once(worker, data):

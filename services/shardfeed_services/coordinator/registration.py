@@ -205,6 +205,8 @@ class Registrar:
         """Scans, prepares and records, unless the content is that of the latest. None if the name changed hands."""
         latest = self._latest(before, place)
         sources, scanners = scan(origin, found, _unscanned(latest, found) if latest else {}, self._connection, report)
+        if self._datasets.entry(name) != before:
+            return None
         _refuse_doubles(origin, sources, found)
         report(Progress(activity="Preparing the workers"))
         holders = list(_positions(found))
