@@ -43,6 +43,7 @@ class Epochs:
         self._delivery = contents.open_delivery()
         self._trail = Trail(cluster, view, order, job)
         self._placement: Placement | None = None
+        self._settled = False  # an epoch was begun among several ranks, with their process group set up
         self._offset: Offset | None = None  # until an epoch is begun, set or loaded, the trail decides
         self._loaded: Mapping[str, Any] | None = None  # a state from which no iterator has begun yet
         self._upcoming = Cursor(0)  # where the next iterator starts
@@ -88,7 +89,8 @@ class Epochs:
 
     def _batches(self) -> Iterator[Batch]:
         run, start = self._run(), self._upcoming
-        placement, offset = self._place(), run.job.offset
+        placement, offset = run.placement, run.job.offset
+        self._settled = placement.world_size > 1 and group_exists()
         if self._offset is None:
             self._trail.announce(self._order, offset)
         self._position = self._iterator = this = self._trail.begin(self._order, placement, offset, start)
@@ -112,7 +114,7 @@ class Epochs:
         self._position = self._upcoming
 
     def state(self) -> dict[str, Any]:
-        offset = self._current_offset()
+        offset = self._offset_for(self._place())
         return checkpoint.dump(self._view, self._runs[0].order if self._runs else self._order, self.position, offset)
 
     def load(self, state: Mapping[str, Any]) -> None:
@@ -150,8 +152,8 @@ class Epochs:
             self._iterator = None
 
     def _place(self) -> Placement:
-        """The rank is looked for at each use, since a script may set up its process group at any time."""
-        if self._placement and self._placement.world_size > 1 and self._iterating:
+        """The rank is looked for at each use until it is settled, since a script may set up its group at any time."""
+        if self._placement and (self._settled or (self._placement.world_size > 1 and self._iterating)):
             return self._placement
         placement = self._placer.current(self._placement)
         if placement is not self._placement:
@@ -164,8 +166,7 @@ class Epochs:
             self._placement, self._order, self._iterator = placement, order, None
         return placement
 
-    def _current_offset(self) -> Offset:
-        placement = self._place()
+    def _offset_for(self, placement: Placement) -> Offset:
         return self._trail.offset(self._order, placement) if self._offset is None else self._offset
 
     def _run(self) -> Run:
@@ -177,20 +178,11 @@ class Epochs:
                 "a loader cannot run in a DataLoader's worker, where each copy would give the same batches; "
                 "iterate over the loader itself, which already reads ahead in parallel"
             )
-        offset = self._current_offset()
+        placement = self._place()
+        offset = self._offset_for(placement)
         if not self._runs:
-            self._runs.append(
-                Run(
-                    self._cluster,
-                    self._view,
-                    self._order,
-                    offset,
-                    self._place(),
-                    self._name,
-                    self._contents,
-                    self._delivery,
-                )
-            )
+            view, order, name = self._view, self._order, self._name
+            self._runs.append(Run(self._cluster, view, order, offset, placement, name, self._contents, self._delivery))
         run = self._runs[0]
         if run.pid != os.getpid():
             raise ConflictError("this loader was in use before the process forked; make a new one in the child")

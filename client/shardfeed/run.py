@@ -63,7 +63,7 @@ class Run:
         self.pid = os.getpid()
         self.job = Job(cluster, view, order, offset, placement, name, contents.timeout)
         self.order = dataclasses.replace(order, seed=self.job.seed)
-        self._rank = placement.rank
+        self.placement, self._rank = placement, placement.rank
         self._closed = threading.Event()
         self._plan_at = functools.partial(
             plan_of, cluster, view, self.order, timeout=contents.timeout, stop=self._closed
