@@ -130,7 +130,7 @@ jax.config.update("jax_default_device", accelerator)
 batch = batch_of(x=np.ones((2, 3), np.float32), y=np.ones((2, 3), np.float32))
 batch = deliver(batch, framework="jax", cast={"y": "bfloat16"})
 for weights in (jax.numpy.ones(3), jax.device_put(np.ones(3), accelerator)):
-    for array in (batch["x"], batch["y"]):
+    for array in (batch["x"], batch["y"], batch.mask("x")):
         for _ in range(2):  # the second call takes another path in JAX
             assert jax.jit(jax.numpy.dot)(array, weights).device == accelerator
 """

@@ -37,6 +37,10 @@ def test_local_rank_1_gets_its_batches_on_its_gpu_and_touches_no_other(found, tr
     assert found[trainer] == {"batches": batches, "contexts": contexts, "current": current}
 
 
+def test_moving_a_batch_touches_no_other_gpu(found):
+    assert found["moved"] == {"batches": [1], "contexts": [1]}
+
+
 def test_every_copy_is_from_pinned_memory(found):
     assert found["pageable copies"] == 0
 

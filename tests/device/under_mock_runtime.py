@@ -50,6 +50,12 @@ def train(device, *chosen):
     return {"batches": gpus, "contexts": sorted(runtime.contexts), "current": runtime.thread.device}
 
 
+def move():
+    runtime.contexts.clear()
+    with mock.patch.object(cupy, "asarray", lambda _: runtime.thread.device):
+        return {"batches": [batch_of(x=ROWS).to("cuda")["x"]], "contexts": sorted(runtime.contexts)}
+
+
 def capture():
     with opened("cuda") as delivery:
         with closing(SlotPool()) as slots:
@@ -86,6 +92,7 @@ if __name__ == "__main__":
         "set after a first look": (train, "cuda", None, 2),
         "named": (train, "cuda:2", None, None),
         "named, with another set": (train, "cuda:2", 3, None),
+        "moved": (move,),
         "capture": (capture,),
     }
     found = {name: on_new_thread(*trainer) for name, trainer in trainers.items()}

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from shardfeed.arrays import Array
-from shardfeed.device.cuda import gpu_number, load_cupy
 from shardfeed.device.frameworks import Jax, Torch
+from shardfeed.device.gpus import Gpu, gpu_number, load_cupy
 
 
 def like(array: Array, model: Any) -> Any:
     """`array` in the library of `model`, and on its device."""
+    if _is(model, "jax", "Array") and not model.committed:
+        return sys.modules["jax"].device_put(array)
     if _is(model, "torch", "Tensor") or _is(model, "jax", "Array"):
         return move(array, model.device, non_blocking=True)
     return move(array, f"cuda:{model.device.id}") if _is(model, "cupy", "ndarray") else array
@@ -42,9 +44,8 @@ def move(value: Any, device: Any, **options: Any) -> Any:
     gpu = gpu_number(device)
     if gpu is None:
         return value if on_host else value.get()
-    cupy = load_cupy()
-    with cupy.cuda.Device(gpu):
-        return cupy.asarray(value)
+    with Gpu(gpu).current():
+        return load_cupy().asarray(value)
 
 
 def _is(value: Any, module: str, name: str) -> bool:

@@ -25,9 +25,7 @@ from shardfeed.arrays import Array
 from shardfeed.batch import Batch
 from shardfeed.device import casts, kernel
 from shardfeed.device.frameworks import Framework
-from shardfeed.device.gpus import Gpu, compiling
-from shardfeed.device.gpus import gpu_number as gpu_number
-from shardfeed.device.gpus import load_cupy as load_cupy
+from shardfeed.device.gpus import Gpu, compiling, gpu_number, load_cupy
 from shardfeed.device.pinned import Pinner, aligned, all_pinned, spans_of
 from shardfeed.device.recipe import Recipe
 from shardfeed.normalize import coefficients, with_channels
