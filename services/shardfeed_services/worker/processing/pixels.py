@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numba
 import numpy as np
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 
 from shardfeed.arrays import Array, Ints
@@ -17,31 +15,10 @@ from shardfeed.device.casts import exactly
 from shardfeed.errors import DataError
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.processing.decode import check_pixels
+from shardfeed_services.worker.processing.resizer import DTYPES, MAX_CHANNELS, resample
 
-_FILTERS = {
-    interpolation: ResizeOptions(ResizeAlg.convolution(kind), use_alpha=False)
-    for interpolation, kind in {
-        Operation.BILINEAR: FilterType.bilinear,
-        Operation.BICUBIC: FilterType.catmull_rom,
-        Operation.LANCZOS: FilterType.lanczos3,
-        Operation.BOX: FilterType.box,
-    }.items()
-}
-_PIXEL_TYPES: dict[tuple[np.dtype[Any], int], Any] = {
-    (np.dtype(dtype), channels): PixelType[name if channels == 1 else f"{name}x{channels}"]
-    for dtype, name in (("uint8", "U8"), ("uint16", "U16"), ("float32", "F32"))
-    for channels in (1, 2, 3, 4)
-}
 _OVERSHOOTING = (Operation.BICUBIC, Operation.LANCZOS)
 _LUMA = np.array([0.299, 0.587, 0.114])
-
-
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.resizer = Resizer()  # It has scratch memory, and a lock around it.
-
-
-_thread = _PerThread()
 
 
 def contiguous(image: Array) -> Array:
@@ -79,20 +56,16 @@ def resize(image: Array, height: int, width: int, interpolation: Operation.Inter
     check_pixels("the half-resized image", *max((height, columns), (rows, width), key=lambda size: size[0] * size[1]))
     if interpolation == Operation.NEAREST or image.dtype.kind == "b":
         return image.take(_nearest(rows, height), axis=0).take(_nearest(columns, width), axis=1)
-    if channels > 4:
-        planes = [resize(image[:, :, at : at + 4], height, width, interpolation) for at in range(0, channels, 4)]
-        return np.concatenate(planes, axis=2)
-    pixel = _PIXEL_TYPES.get((image.dtype, channels))
-    if pixel is None:
+    if channels > MAX_CHANNELS:
+        groups = (image[:, :, at : at + MAX_CHANNELS] for at in range(0, channels, MAX_CHANNELS))
+        return np.concatenate([resize(group, height, width, interpolation) for group in groups], axis=2)
+    if image.dtype not in DTYPES:
         return _rounded(resize(image.astype(np.float32), height, width, interpolation), image.dtype)
     if interpolation in _OVERSHOOTING and rows != height and columns != width:
         # Overshoot is clipped between the two passes, so their order shows. Pillow goes across first.
         return resize(resize(image, rows, width, interpolation), height, width, interpolation)
     # The crop is cut first: given a box, the filter would reach outside it, which torchvision's does not.
-    source = ImageData(columns, rows, pixel, contiguous(image).tobytes())
-    target = ImageData(width, height, pixel)
-    _thread.resizer.resize(source, target, _FILTERS[interpolation])
-    return np.frombuffer(target.get_buffer(), image.dtype).reshape(height, width, channels)
+    return resample(contiguous(image), height, width, interpolation)
 
 
 def _nearest(size: int, count: int) -> Ints:
