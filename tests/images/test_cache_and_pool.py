@@ -102,3 +102,19 @@ def test_a_small_request_overtakes_a_large_one():
     pool.close()
     assert before < 2000
     assert sorted(done) == list(range(4000))
+
+
+def test_the_cache_shrinks_and_grows_with_its_share_of_the_memory():
+    cache, key = ImageCache(1 << 20), Key("photos", "image", 0)
+
+    def fill():
+        for sample in range(100):
+            cache.offer(key, sample, np.zeros((64, 64, 3), np.uint8))
+        return cache.used
+
+    full = fill()
+    cache.resize(1 << 18)
+    assert cache.used <= 1 << 18
+    assert 1 << 17 < fill() <= 1 << 18 < full
+    cache.resize(1 << 20)
+    assert fill() == full

@@ -76,6 +76,8 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
         while not stop.wait(1):
             reads.slots.sweep()
             reads.mappings.sweep()
+            if settings.cache_room:
+                processor.resize_cache(settings.cache_room())
             allocator.sweep()
         listener.set_serving(False)
         heartbeat.leave()

@@ -45,11 +45,18 @@ class ImageCache:
 
     def __init__(self, capacity: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.hits = self.misses = self.used = 0
-        self._capacity = capacity
-        self._block_bytes = min(_BLOCK_BYTES, capacity // 16)
         self._clock = clock
         self._tables: dict[Key, _Table] = {}
         self._lock = threading.Lock()
+        self.resize(capacity)
+
+    def resize(self, capacity: int) -> None:
+        """Images share blocks, so room is made by dropping whole fields, which then fill what there is."""
+        with self._lock:
+            self._capacity = capacity
+            self._block_bytes = min(_BLOCK_BYTES, capacity // 16)
+            while self.used > capacity:
+                self.used -= self._tables.pop(min(self._tables, key=lambda key: self._tables[key].read_at)).used
 
     def find(self, key: Key, ids: list[int]) -> list[Array | None]:
         """The image of each sample, or None."""

@@ -42,6 +42,9 @@ class Processor:
         """The memory that decoded images hold now."""
         return self._cache.used
 
+    def resize_cache(self, capacity: int) -> None:
+        self._cache.resize(capacity)
+
     def forget(self, dataset_id: str) -> None:
         """Frees the decoded images of a dataset."""
         self._cache.forget(dataset_id)
