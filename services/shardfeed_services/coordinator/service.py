@@ -53,6 +53,7 @@ class CoordinatorService:
         yield from self._state.splits.find(request)
 
     def AddSplit(self, request: pb.SplitRecord, _: object) -> Empty:
+        self._state.check_lasting("record the split")
         self._state.splits.add(request)
         return Empty()
 

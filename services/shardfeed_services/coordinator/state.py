@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from shardfeed.cluster import Cluster
-from shardfeed.errors import ConflictError
+from shardfeed.errors import AccessError, ConflictError
 from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest
 from shardfeed.v1.view_pb2 import View
 from shardfeed.views.wire import from_proto, references
@@ -36,6 +36,7 @@ class State:
         self.registrar = Registrar(db, self.datasets, self.workers, cluster.connection, timing)
         self.jobs = Jobs(db, lambda: cluster)
         self._timing = timing
+        self._read_only = settings.read_only
         self._awake = 0.0
 
     def tick(self) -> None:
@@ -64,8 +65,16 @@ class State:
         roster = self.workers.roster_since(beat.revision)
         return HeartbeatReply(prepare=wanted, peers=peers, deleted=deleted, unknown=lost, roster=roster)
 
+    def check_lasting(self, action: str) -> None:
+        """Refuses a change that must outlast the cluster, if none will."""
+        if self._read_only:
+            raise AccessError(
+                f"cannot {action}, since {self._read_only} is read-only; set SHARDFEED_HOME to a writable copy"
+            )
+
     def save_view(self, name: str, view: View) -> None:
         """Stores a view, once it is known to be sound."""
+        self.check_lasting(f"save the view {name!r}")
         from_proto(view, self.datasets.get, self.arrays.read)
         self.datasets.save_view(name, view)
 
