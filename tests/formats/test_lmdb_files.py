@@ -13,7 +13,7 @@ import pytest
 
 from shardfeed.errors import DataError
 from tests.formats.scanning import scan
-from tests.support.lmdbs import datum, field, read_lmdb, write_lmdb, write_plain
+from tests.support.lmdbs import datum, field, open_lmdb, read_lmdb, write_lmdb, write_plain
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(80))
 
@@ -63,7 +63,7 @@ def test_skip_keys_says_exactly_which_keys_are_no_samples(tmp_path):
 @pytest.mark.parametrize("version", [0, 1])
 def test_a_sub_database_is_chosen_by_name_unless_it_is_the_only_one(tmp_path, version):
     def add(name, values):
-        with lmdb.open(str(tmp_path), max_dbs=2, lib_version=version) as env:
+        with open_lmdb(tmp_path, max_dbs=2, lib_version=version) as env:
             database = env.open_db(name)
             with env.begin(database, write=True) as txn:
                 for n, value in enumerate(values):
@@ -106,7 +106,7 @@ def test_a_scan_writes_nothing_and_works_while_this_process_has_the_file_open(tm
 @pytest.mark.parametrize("version", [0, 1])
 def test_a_file_may_end_before_its_last_pages_only_if_they_are_free(tmp_path, version):
     path, rng = tmp_path / "db", random.Random(0)
-    with lmdb.open(str(path), map_size=1 << 24, sync=False, lib_version=version) as env:
+    with open_lmdb(path, map_size=1 << 24, sync=False, lib_version=version) as env:
         for first in range(0, 30, 5):
             with env.begin(write=True) as txn:
                 for number in range(first, first + 6):
