@@ -66,6 +66,10 @@ def test_serve_keeps_its_views_when_its_home_is_moved_copied_or_read_only(launch
 
     server, feed = start(copy, *read_only(copy))
     assert len(feed.dataset("two")) == 2
+    with pytest.raises(shardfeed.AccessError, match=r"save the view 'one'.*read-only"):
+        feed.dataset("two")[:1].save("one")
+    with pytest.raises(shardfeed.AccessError, match=r"record the split.*read-only"):
+        feed.dataset("two").split([0.5, 0.5])
     stop(server, feed)
     assert content(copy) == before
 
@@ -76,3 +80,21 @@ def test_serve_on_an_empty_read_only_home_asks_for_a_token(launch, tmp_path):
     assert server.communicate()[1] == (
         f"error: {home} is read-only and holds no token; set SHARDFEED_TOKEN, or SHARDFEED_HOME to a writable folder\n"
     )
+
+
+def test_local_reads_data_and_old_splits_on_a_read_only_home_and_refuses_a_new_split(launch, tmp_path, numbers):
+    script = """
+import shardfeed
+
+with shardfeed.local() as feed:
+    data = feed.register("data/numbers.npy")
+    print(sum(int(batch["value"].sum()) for part in data.split([0.5, 0.5]) for batch in part.loader(8)))
+    try:
+        data[: int(input())].split([0.5, 0.5])
+    except shardfeed.AccessError as error:
+        print(error)
+"""
+    home, total = tmp_path / "home", f"{4 * sum(range(101))}\n"
+    assert launch(sys.executable, "-c", script, SHARDFEED_HOME=home).communicate("50\n")[0] == total
+    output, _ = launch(*read_only(home), sys.executable, "-c", script, SHARDFEED_HOME=home).communicate("60\n")
+    assert output == f"{total}splits cannot be recorded under {home / 'splits'}: Read-only file system\n"
