@@ -151,6 +151,8 @@ def _common(names: set[str], pad: Pad) -> np.dtype[Any]:
 def copy_runs(source: Array, starts: Ints, target: Array, places: Ints, sizes: Ints) -> None:
     """target[places[i]:][:sizes[i]] = source[starts[i]:][:sizes[i]], for byte arrays and runs that lie end to end."""
     total = int(starts[-1] + sizes[-1])
+    if not total:
+        return
     if (places - starts == places[0]).all():
         target[places[0] :][:total] = source[:total]
     elif total >= _LONG_RUN_BYTES * len(sizes):
