@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks import page_cache
 from benchmarks.workloads import Workload
-from shardfeed_services.resources import cpu_count
+from shardfeed_services.runtime.resources import cpu_count
 
 CPUS = cpu_count()
 _PACKAGES = {"shardfeed", "numpy", "grpcio", "torch", "tensorflow-cpu", "nvidia-dali-cuda120"}

@@ -1,8 +1,10 @@
 import os
 
+import numpy as np
 import pytest
 
 import shardfeed
+from tests.support.corpus import Corpus
 
 LAUNCHER_PREFIXES = ("SHARDFEED_", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_", "MASTER_")
 
@@ -23,3 +25,9 @@ def feed(private_home):
     """One real cluster with two workers. A new loader on data that another test has read goes on from its samples."""
     with shardfeed.local(workers=2) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def corpus(tmp_path, request):
+    """Makes data that no other test has read, so that no loader goes on from another's."""
+    return Corpus(tmp_path, np.random.default_rng(list(request.node.nodeid.encode())))

@@ -17,7 +17,7 @@ from tests.support.lmdbs import write_lmdb
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These have tests of their own, which need more than the data here.
-TESTED_ELSEWHERE = {"extending-formats.md": "tests/index", "gpu.md": "tests/gpu", "frameworks.md": "tests/examples"}
+TESTED_ELSEWHERE = {"extending-formats.md": "tests/catalog", "gpu.md": "tests/gpu", "frameworks.md": "tests/examples"}
 
 
 def examples(page):

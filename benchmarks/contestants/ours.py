@@ -9,7 +9,7 @@ from benchmarks.workloads import SIDE, Workload
 from shardfeed import transforms
 from shardfeed.dataset import Dataset
 from shardfeed.feed import Feed
-from shardfeed.loader import Loader
+from shardfeed.loader.loader import Loader
 
 
 def register(feed: Feed, workload: Workload) -> Dataset:

@@ -15,9 +15,9 @@ from shardfeed.errors import (
     UnavailableError,
 )
 from shardfeed.feed import Feed, connect
-from shardfeed.loader import Loader
+from shardfeed.loader.loader import Loader
+from shardfeed.loader.stats import Stats
 from shardfeed.local import local
-from shardfeed.stats import Stats
 
 __all__ = [
     "AccessError",

@@ -9,15 +9,16 @@ from typing import Any, Literal, NoReturn, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfeed import digests, reading, split_history
 from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
-from shardfeed.cluster import Cluster
-from shardfeed.loader import Loader
-from shardfeed.mixed_fields import MixedFields
+from shardfeed.cluster.client import Cluster
+from shardfeed.loader import random_access
+from shardfeed.loader.loader import Loader
+from shardfeed.safeguards import sample_hashes, split_history
+from shardfeed.safeguards.mixed_fields import MixedFields
+from shardfeed.schema.fields import Field
 from shardfeed.views import mixing, splitting, subsets, zipping
 from shardfeed.views.base import View
-from shardfeed.views.fields import Field
 
 
 class Dataset:
@@ -95,7 +96,7 @@ class Dataset:
     def get(self, positions: ArrayLike, **options: Any) -> Batch:
         """The samples at `positions`, as one batch. It takes a loader's options for fields, padding and transforms."""
         view, options = self._mixed_fields.to_read(options)
-        return reading.get(self._cluster, view, self._positions(positions), **options)
+        return random_access.get(self._cluster, view, self._positions(positions), **options)
 
     def column(self, field: str) -> Array:
         """Every sample's value of a scalar or text field."""
@@ -104,15 +105,15 @@ class Dataset:
             raise ValueError(
                 f"{field!r} is an {found.kind} in each sample; expected a scalar or text. Use get() or lengths()"
             )
-        return reading.column(self._cluster, self.view, field, self._positions(None))
+        return random_access.column(self._cluster, self.view, field, self._positions(None))
 
     def lengths(self, field: str) -> Ints:
         """Every sample's length in `field`. It comes from the index: no sample is read."""
-        return reading.lengths(self._cluster, self._mixed_fields.view, self._field(field), self._positions(None))
+        return random_access.lengths(self._cluster, self._mixed_fields.view, self._field(field), self._positions(None))
 
     def sample_keys(self, positions: ArrayLike | None = None) -> list[str]:
         """The samples' own keys or file names: all of them, or those at `positions`."""
-        return reading.keys(self._cluster, self.view, self._positions(positions))
+        return random_access.keys(self._cluster, self.view, self._positions(positions))
 
     def select(self, positions: ArrayLike) -> Dataset:
         """The view of these positions, in this order, or of those where a boolean mask is true."""
@@ -198,11 +199,11 @@ class Dataset:
                 f'stratify moves samples as the data grows, which by="{by}" forbids; leave one of them out'
             )
         if by == "content" and groups is None:
-            lots = digests.of_samples(self._cluster, self.view, self.view.fields, self._positions(None))
+            lots = sample_hashes.of_samples(self._cluster, self.view, self.view.fields, self._positions(None))
             method = split_history.Method("content", lots, str(len(self.view.fields)), anew=anew)
             return splitting.Rule(seed, contents=lots), method
         keys = np.array(self.sample_keys(), object) if groups is None else groups
-        lots = digests.hashes(str(key).encode(errors="surrogatepass") for key in keys.tolist())
+        lots = sample_hashes.hashes(str(key).encode(errors="surrogatepass") for key in keys.tolist())
         method = split_history.Method("key" if groups is None else "group", lots, anew=anew)
         return splitting.Rule(seed, keys=keys), method
 
@@ -235,7 +236,7 @@ def mix(
     views = list(views)
     cluster = _cluster_of("mix", views)
     mixed = mixing.blend(
-        [dataset.view for dataset in views], weights, by, field, lambda *asked: reading.lengths(cluster, *asked)
+        [dataset.view for dataset in views], weights, by, field, lambda *asked: random_access.lengths(cluster, *asked)
     )
     return Dataset(cluster, mixed)
 
@@ -248,7 +249,7 @@ def zip(**views: Dataset) -> Dataset:
     """
     cluster = _cluster_of("zip", list(views.values()))
     members = {name: dataset.view for name, dataset in views.items()}
-    return Dataset(cluster, zipping.join(members, lambda view: reading.keys(cluster, view, np.arange(len(view)))))
+    return Dataset(cluster, zipping.join(members, lambda view: random_access.keys(cluster, view, np.arange(len(view)))))
 
 
 def _cluster_of(caller: str, datasets: Sequence[Dataset]) -> Cluster:

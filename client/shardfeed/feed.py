@@ -15,11 +15,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from shardfeed.cluster import Cluster
-from shardfeed.connection import DEFAULT_PORT, Connection
+from shardfeed.cluster.client import Cluster
+from shardfeed.cluster.connection import DEFAULT_PORT, Connection
 from shardfeed.dataset import Dataset
 from shardfeed.errors import UnavailableError
-from shardfeed.notes import notes_on
+from shardfeed.schema.notes import notes_on
 from shardfeed.v1 import coordinator_pb2, dataset_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.views.whole import Whole

@@ -13,8 +13,8 @@ import logging
 import math
 from typing import Any
 
-from shardfeed.epochs import Epochs
 from shardfeed.errors import ConflictError
+from shardfeed.loader.position import Epochs
 
 log = logging.getLogger("shardfeed")
 

@@ -23,12 +23,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shardfeed.affinity import launch_cpus
-from shardfeed.connection import Connection
+from shardfeed.cluster.connection import Connection
+from shardfeed.cluster.home import home, make_private_folder, short_temp_folder
 from shardfeed.errors import UnavailableError
 from shardfeed.feed import Feed
-from shardfeed.home import home, make_private_folder, short_temp_folder
-from shardfeed.ranks import launch_id
+from shardfeed.job.affinity import launch_cpus
+from shardfeed.job.ranks import launch_id
 
 MAX_WORKERS = 256
 _START_SECONDS = 150.0  # longer than the supervisor waits, since it knows the cause

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import httpx
 import redis
 
-from shardfeed.connection import Connection
+from shardfeed.cluster.connection import Connection
 from shardfeed.errors import AccessError, BusyError, DataError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1 import jobs_pb2
@@ -20,10 +20,10 @@ from shardfeed.v1.dataset_pb2 import Field, Origin, Progress, Source
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 from shardfeed.v1.order_pb2 import Order
 from shardfeed.v1.view_pb2 import View
-from shardfeed_services.coordinator.clock import Timing
 from shardfeed_services.coordinator.server import run_coordinator
-from shardfeed_services.serving import grpc_server
-from shardfeed_services.settings import CoordinatorSettings, Security
+from shardfeed_services.coordinator.store.clock import Timing
+from shardfeed_services.runtime.grpc_server import grpc_server
+from shardfeed_services.runtime.settings import CoordinatorSettings, Security
 from tests.support.cluster import ProcessCluster, wait_until
 
 SECURITY = Security(token="admin-token", read_token="read-token")

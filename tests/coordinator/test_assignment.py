@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardfeed.v1.dataset_pb2 import Field, Source
-from shardfeed_services.coordinator.assignment import assign
-from shardfeed_services.coordinator.sharding import cut_shards
+from shardfeed_services.coordinator.placement.assignment import assign
+from shardfeed_services.coordinator.registration.sharding import cut_shards
 
 SIZES = [100] * 120
 ALL = frozenset(range(120))

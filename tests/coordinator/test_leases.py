@@ -9,7 +9,7 @@ import trustme
 
 from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
-from shardfeed_services.coordinator.clock import Timing
+from shardfeed_services.coordinator.store.clock import Timing
 from tests.support.cluster import Process, clean_environment, free_port, wait_until
 
 FILES = {"/data/x": "abcd"}

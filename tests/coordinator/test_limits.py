@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from shardfeed.errors import BusyError, LimitError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
-from shardfeed_services.coordinator.clock import Timing
+from shardfeed_services.coordinator.store.clock import Timing
 from tests.coordinator.rig import SECURITY
 from tests.coordinator.test_stored import get, put, sha
 from tests.support.cluster import wait_until

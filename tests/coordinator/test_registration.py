@@ -6,8 +6,8 @@ import pytest
 
 from shardfeed.errors import AccessError, BusyError, ConflictError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
-from shardfeed_services.coordinator import registration
-from shardfeed_services.coordinator.clock import Timing
+from shardfeed_services.coordinator.registration import registrar
+from shardfeed_services.coordinator.store.clock import Timing
 from tests.support.cluster import wait_until
 
 IMPATIENT = Timing(lease=600, patience=0.2, recovery=0.2)
@@ -61,7 +61,7 @@ def test_every_caller_gets_progress_though_one_at_a_time_has_a_timer(rig, coordi
             timers.pop()
 
     timers, at_once = [], []
-    monkeypatch.setattr(registration, "wait", timed_wait)
+    monkeypatch.setattr(registrar, "wait", timed_wait)
     worker = rig.worker(coordinator, "a", {"/data/x": "abc"})
     worker.may_scan.clear()
     with ThreadPoolExecutor(9) as pool:

@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 import pytest
 
-from shardfeed.connection import Connection
+from shardfeed.cluster.connection import Connection
 from shardfeed.errors import AccessError, ConflictError, LimitError, NotFoundError
 from shardfeed.v1 import coordinator_pb2 as pb
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.v1.view_pb2 import View
-from shardfeed_services.coordinator.clock import Timing
+from shardfeed_services.coordinator.store.clock import Timing
 from tests.coordinator.rig import SECURITY
 from tests.support.cluster import wait_until
 

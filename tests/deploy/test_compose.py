@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import yaml
 
-from shardfeed_services.security import resolve
-from shardfeed_services.settings import Security
+from shardfeed_services.runtime.security import resolve
+from shardfeed_services.runtime.settings import Security
 from tests.support.cluster import Process, clean_environment, free_port, wait_until
 from tests.support.installing import REPOSITORY, install
 

@@ -10,8 +10,8 @@ import typer.main
 import yaml
 
 from shardfeed_services.cli import app
-from shardfeed_services.serving import Listener
-from shardfeed_services.settings import Security, WorkerSettings
+from shardfeed_services.runtime.grpc_server import Listener
+from shardfeed_services.runtime.settings import Security, WorkerSettings
 from shardfeed_services.worker.server import _advertised
 from tests.support.installing import REPOSITORY
 
@@ -87,8 +87,8 @@ def test_a_worker_advertises_its_pods_address_in_either_family(resources, pod_ip
 def test_probes_reach_a_pod_in_either_family():
     script = """
 import socket
-from shardfeed_services.serving import http_server
-from shardfeed_services.settings import Security
+from shardfeed_services.runtime.grpc_server import http_server
+from shardfeed_services.runtime.settings import Security
 
 with http_server(lambda scope: None, "0.0.0.0", 7481, Security()):
     for host in ("127.0.0.1", "::1"):

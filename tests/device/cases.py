@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfeed.normalize import Normalize
+from shardfeed.transforms.normalize import Normalize
 
 _random = np.random.default_rng(0)
 PLANAR = _random.integers(0, 256, (4, 3, 17, 19), dtype=np.uint8)

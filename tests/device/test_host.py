@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shardfeed.errors import DeviceError
-from shardfeed.normalize import Normalize
+from shardfeed.transforms.normalize import Normalize
 from tests.device.batches import batch_of, deliver, opened, placed
 from tests.device.cases import INTERLEAVED, REALS
 from tests.support.installing import REPOSITORY

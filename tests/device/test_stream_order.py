@@ -6,9 +6,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from shardfeed.device.cuda import AHEAD_BATCHES
+from shardfeed.cluster.slots import SlotPool
+from shardfeed.device.cuda.delivery import AHEAD_BATCHES
 from shardfeed.errors import DataError, DeviceError
-from shardfeed.transport.slots import SlotPool
 from tests.device.batches import batch_of, deliver, opened, placed
 
 STEPS = 2 * AHEAD_BATCHES + 8

@@ -8,8 +8,8 @@ from unittest import mock
 
 import numpy as np
 
+from shardfeed.cluster.slots import SlotPool
 from shardfeed.errors import DeviceError
-from shardfeed.transport.slots import SlotPool
 from tests.device.batches import batch_of, opened, placed
 from tests.device.mock_runtime import Runtime
 

@@ -12,9 +12,9 @@ import redis
 from shardfeed.v1.coordinator_pb2 import RegisterRequest
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from tests.faults.rig import EPOCHS, STEPS
+from tests.read.calling import Caller, outcome
 from tests.support.cluster import ProcessCluster, wait_until
 from tests.support.corpus import digest
-from tests.worker.calling import Caller, outcome
 
 
 def test_jobs_cross_epochs_and_lose_a_worker_with_no_coordinator_and_find_their_seeds_again(rig):

@@ -201,7 +201,7 @@ def test_a_worker_with_other_code_is_passed_over_and_named(cluster, feed, pictur
     patient, hasty = data.loader(4, **options), data.loader(4, timeout=2, **options)
     expected = again(patient)
     assert again(hasty) == expected
-    startup = "import shardfeed_services.worker.makers as makers\nmakers._DECODERS['Pillow'] = '1.2.3'\n"
+    startup = "import shardfeed_services.worker.read.makers as makers\nmakers._DECODERS['Pillow'] = '1.2.3'\n"
     with ThreadPoolExecutor(1) as pool, cluster.extra_worker(brightness=2, startup=startup) as other:
         cluster.wait_for_readers(feed, data)
         with cluster.failing(errno.EIO, files, files):

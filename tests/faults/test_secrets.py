@@ -8,9 +8,9 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import shardfeed
-from shardfeed.connection import Connection
-from shardfeed.home import token_file
-from shardfeed_services.coordinator.database import open_database
+from shardfeed.cluster.connection import Connection
+from shardfeed.cluster.home import token_file
+from shardfeed_services.coordinator.store.database import open_database
 from tests.faults.rig import OPTIONS, STEPS, TRANSPORTS
 from tests.support.cluster import ProcessCluster
 from tests.support.corpus import digest

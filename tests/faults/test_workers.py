@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 
 import shardfeed
-from shardfeed.connection import Connection
-from shardfeed.transport import reader
-from shardfeed.transport.routing import Peer
+from shardfeed.cluster.connection import Connection
+from shardfeed.cluster.routes import Peer
+from shardfeed.transport import failover
 from shardfeed.v1.worker_pb2 import ReadRequest
 from shardfeed.v1.worker_pb2_grpc import WorkerStub
-from shardfeed_services.serving import grpc_server
-from shardfeed_services.settings import Security
+from shardfeed_services.runtime.grpc_server import grpc_server
+from shardfeed_services.runtime.settings import Security
 from tests.faults.rig import OPTIONS, STEPS
+from tests.read.calling import Caller, merged
 from tests.support.cluster import wait_until
 from tests.support.corpus import digest
-from tests.worker.calling import Caller, merged
 
 
 def test_a_killed_worker_is_passed_over_and_used_again_once_it_is_back(rig):
@@ -81,7 +81,7 @@ def test_a_stuck_worker_gets_no_other_blamed_whose_answer_waited_behind_its_own(
     with rig.connect() as feed:
         data, options = feed.dataset("tokens"), {"transform": gate.transform, "transport": "grpc"}
         expected = digest(data.get(positions := np.arange(0, 4000, 160), **options))
-        monkeypatch.setattr(reader, "_FIRST_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(failover, "_FIRST_PATIENCE_SECONDS", 0)
         monkeypatch.setattr(Peer, "rest", rest)
         gate.close(stuck)
         assert digest(data.get(positions, **options)) == expected

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed.connection import Connection
-from shardfeed.notes import notes_on
+from shardfeed.cluster.connection import Connection
+from shardfeed.schema.notes import notes_on
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed.v1.catalog_pb2 import ScanRequest
-from shardfeed_services.schema import dataset_fingerprint, merge_fields
-from shardfeed_services.worker.catalog import Catalog
+from shardfeed_services.merging import dataset_fingerprint, merge_fields
+from shardfeed_services.worker.catalog.service import Catalog
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.records import Bad
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 __all__ = ["Bad", "Scanned", "dataset_of", "origin_of", "read_field", "register", "scan"]
 

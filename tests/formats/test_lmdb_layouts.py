@@ -16,7 +16,7 @@ from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.formats import format_named
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.index.writer import IndexWriter
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 from tests.formats.scanning import Bad, scan
 from tests.support.lmdbs import datum, field, varint, write_datums, write_lmdb, write_plain
 

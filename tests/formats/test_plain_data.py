@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.plain_data import NotPlainError, unpack_msgpack, unpickle
+from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError, unpack_msgpack, unpickle
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.binary(),

@@ -3,7 +3,7 @@ from google.protobuf.descriptor_pb2 import SourceCodeInfo
 from google.protobuf.wrappers_pb2 import DoubleValue, Int64Value
 
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats import protowire
+from shardfeed_services.worker.formats.parsing import protowire
 
 NUMBERS = [0, 1, 127, 128, 300, -1, 2**31 - 1, -(2**31)]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from shardfeed.errors import DataError, ShardfeedError
-from shardfeed_services.worker.index.store import Store
-from shardfeed_services.worker.roots import Roots
-from shardfeed_services.worker.sources import find_sources
+from shardfeed_services.worker.catalog.discovery import find_sources
+from shardfeed_services.worker.catalog.store import Store
+from shardfeed_services.worker.storage.roots import Roots
 from tests.formats.making import plain, sample, write_llmc, write_megatron
 from tests.formats.scanning import origin_of, scan
 

@@ -9,7 +9,7 @@ import shardfeed
 from shardfeed.transforms import RandomCrop
 from shardfeed.v1 import jobs_pb2, worker_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
-from shardfeed_services.worker.stream import Streams
+from shardfeed_services.worker.read.batch_stream import Streams
 from tests.support.corpus import digest
 
 

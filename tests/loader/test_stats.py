@@ -2,8 +2,8 @@
 
 import pytest
 
-from shardfeed.stats import Meter
-from shardfeed.transport.reader import InFlight
+from shardfeed.loader.stats import Meter
+from shardfeed.transport.failover import InFlight
 
 
 class Clock:

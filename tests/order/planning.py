@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import HealthCheck, settings
 
+from shardfeed.hashing import epoch_seed
 from shardfeed.order import checkpoint
-from shardfeed.order.hashing import epoch_seed
+from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
-from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.whole import Whole

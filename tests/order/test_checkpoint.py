@@ -6,9 +6,9 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from shardfeed.errors import ConflictError
+from shardfeed.hashing import epoch_seed
 from shardfeed.order import checkpoint
-from shardfeed.order.hashing import epoch_seed
-from shardfeed.order.settings import Order
+from shardfeed.order.options import Order
 from shardfeed.order.steps import Cursor
 from tests.order.planning import batches, by_step, carried, delivered, flat, joined, plan_of, seeded, view_of
 

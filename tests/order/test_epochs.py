@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
-from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor
 from shardfeed.views.mixing import Mix
 from tests.order.planning import batches, blocks, count, delivered, flat, plan_of, positions, view_of

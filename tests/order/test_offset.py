@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from shardfeed.order.hashing import epoch_seed
+from shardfeed.hashing import epoch_seed
 from shardfeed.order.offset import NO_OFFSET, offset_after, stop_at
+from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
-from shardfeed.order.settings import Order
 from shardfeed.order.steps import Cursor
 from shardfeed.views.mixing import Mix
 from tests.order.planning import view_of

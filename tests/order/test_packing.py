@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from shardfeed.collate.packing import pack, packed_fields
 from shardfeed.errors import DataError
+from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
-from shardfeed.order.settings import Order
-from shardfeed.packing import pack, packed_fields
 from shardfeed.v1.dataset_pb2 import Field
 from tests.order.planning import blocks, sequence, view_of
 

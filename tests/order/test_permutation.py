@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from shardfeed.order.hashing import MULTIPLIERS, derive, epoch_seed, mix
-from shardfeed.order.permutation import permute
+from shardfeed.hashing import MULTIPLIERS, derive, epoch_seed, mix
+from shardfeed.permutation import permute
 from tests.order.planning import blocks, plan_of, positions
 
 

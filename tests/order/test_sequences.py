@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
-from shardfeed.order.settings import Order
 from tests.order.planning import (
     blocks,
     by_step,

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from shardfeed.order.settings import Order
+from shardfeed.order.options import Order
 from shardfeed.v1 import order_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.views.mixing import Mix

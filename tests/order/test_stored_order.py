@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 import pytest
 
-from shardfeed.order.hashing import derive, epoch_seed
-from shardfeed.order.permutation import permute
+from shardfeed.hashing import derive, epoch_seed
+from shardfeed.permutation import permute
 from tests.order.planning import blocks, plan_of, rows
 
 PERMUTATIONS = [

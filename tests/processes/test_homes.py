@@ -32,8 +32,8 @@ def content(folder):
 def test_numba_caches_in_a_private_folder_when_nothing_else_is_writable(launch, tmp_path, scratch):
     (user := tmp_path / "user").mkdir()
     script = (
-        "from shardfeed_services.numba_cache import ensure_numba_cache; ensure_numba_cache()\n"
-        "import shardfeed_services.worker.processing.pixels as it; print(it._mirror_rgb.stats.cache_path)"
+        "from shardfeed_services.runtime.numba_cache import ensure_numba_cache; ensure_numba_cache()\n"
+        "import shardfeed_services.worker.transforms.image.pixels as it; print(it._mirror_rgb.stats.cache_path)"
     )
     prefix = read_only(user, Path(shardfeed_services.__file__).parent)
     python = launch(*prefix, sys.executable, "-c", script, HOME=user, XDG_CACHE_HOME=user, NUMBA_CACHE_DIR="")

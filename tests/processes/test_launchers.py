@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from shardfeed.affinity import launch_cpus
-from shardfeed_services import cache_share
-from shardfeed_services.resources import memory_limit
+from shardfeed.job.affinity import launch_cpus
+from shardfeed_services.runtime import cache_share
+from shardfeed_services.runtime.resources import memory_limit
 from tests.processes.running import with_argument
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="affinity and abstract sockets are Linux's")
@@ -18,7 +18,7 @@ MPIRUN = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_W
 # A plugin is imported by its worker, so it can tell what the worker was started with.
 SPY = """
 import gc, pathlib
-from shardfeed_services.settings import WorkerSettings
+from shardfeed_services.runtime.settings import WorkerSettings
 
 for found in gc.get_referrers(WorkerSettings):
     if isinstance(found, WorkerSettings):

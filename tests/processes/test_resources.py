@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from shardfeed_services.resources import cpu_count, memory_limit
+from shardfeed_services.runtime.resources import cpu_count, memory_limit
 
 LAYOUTS = {
     "version 2": {

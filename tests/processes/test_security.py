@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from shardfeed_services.security import resolve, role
-from shardfeed_services.settings import CoordinatorSettings, Security, WorkerSettings
+from shardfeed_services.runtime.security import resolve, role
+from shardfeed_services.runtime.settings import CoordinatorSettings, Security, WorkerSettings
 
 TLS = {"tls_cert": Path("cert.pem"), "tls_key": Path("key.pem")}
 

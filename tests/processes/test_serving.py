@@ -13,11 +13,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from shardfeed import errors
-from shardfeed.connection import Connection
-from shardfeed_services import rest_client
-from shardfeed_services.security import connect
-from shardfeed_services.serving import grpc_server, http_server
-from shardfeed_services.settings import Security
+from shardfeed.cluster.connection import Connection
+from shardfeed_services.runtime import rest_client
+from shardfeed_services.runtime.grpc_server import grpc_server, http_server
+from shardfeed_services.runtime.security import connect
+from shardfeed_services.runtime.settings import Security
 from tests.support.cluster import wait_until
 
 SECURITY = Security("admin", "reader")

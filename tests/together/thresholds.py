@@ -12,38 +12,38 @@ from pathlib import Path
 
 # None of these may change a batch. Each run of a loader takes one of the values, or else the product's own.
 CLIENT = {
-    "shardfeed.assemble._CHUNK_BYTES": (1, 700),
-    "shardfeed.assemble.CHUNK_STEPS": (1, 2, 3),
-    "shardfeed.assemble._CHUNK_ROWS": (1, 11),
-    "shardfeed.assemble._PACKED_TOKENS": (1, 70),
-    "shardfeed.cluster._ARRAY_CHUNK_BYTES": (50,),
-    "shardfeed.join._SMALL_BYTES": (1, 100),
-    "shardfeed.join._LONG_RUN_BYTES": (1, 24),
-    "shardfeed.normalize._CHUNK": (1, 200),
-    "shardfeed.order.concatenate._SAMPLES_AT_ONCE": (1, 5),
-    "shardfeed.order.concatenate._ROWS_AT_ONCE": (1, 3),
-    "shardfeed.order.permutation._CHUNK": (7,),
+    "shardfeed.collate.batches._CHUNK_BYTES": (1, 700),
+    "shardfeed.collate.batches.CHUNK_STEPS": (1, 2, 3),
+    "shardfeed.collate.batches._CHUNK_ROWS": (1, 11),
+    "shardfeed.collate.batches._PACKED_TOKENS": (1, 70),
+    "shardfeed.cluster.client._ARRAY_CHUNK_BYTES": (50,),
+    "shardfeed.collate.columns._SMALL_BYTES": (1, 100),
+    "shardfeed.collate.columns._LONG_RUN_BYTES": (1, 24),
+    "shardfeed.transforms.normalize._CHUNK": (1, 200),
+    "shardfeed.order.by_length.concatenate._SAMPLES_AT_ONCE": (1, 5),
+    "shardfeed.order.by_length.concatenate._ROWS_AT_ONCE": (1, 3),
+    "shardfeed.permutation._CHUNK": (7,),
     "shardfeed.order.plan._BLOCK_ENTRIES": (1, 13),
-    "shardfeed.prefetch._MOST_BYTES_IN_FLIGHT": (1,),
-    "shardfeed.reading._ROWS_AT_ONCE": (17,),
-    "shardfeed.transport.reader.MAX_REQUEST_ROWS": (3, 10),
-    "shardfeed.transport.slots._SMALLEST_BYTES": (4096,),
-    "shardfeed.transport.slots._CROWDED_SLOTS": (0, 4),
-    "shardfeed.transport.slots._SPARE_SLOTS": (1,),
+    "shardfeed.loader.prefetch._MOST_BYTES_IN_FLIGHT": (1,),
+    "shardfeed.loader.random_access._ROWS_AT_ONCE": (17,),
+    "shardfeed.transport.failover.MAX_REQUEST_ROWS": (3, 10),
+    "shardfeed.cluster.slots._SMALLEST_BYTES": (4096,),
+    "shardfeed.cluster.slots._CROWDED_SLOTS": (0, 4),
+    "shardfeed.cluster.slots._SPARE_SLOTS": (1,),
 }
 
 # These do change the order, so all the loaders of one scenario take the same values.
 WINDOWS = {
-    "shardfeed.order.best_fit._WINDOW": (7, 20),
-    "shardfeed.order.buckets._WINDOW_SAMPLES": (1, 16),
-    "shardfeed.order.buckets._WINDOW_STEPS": (1, 3),
-    "shardfeed.order.buckets._FEWEST_STEPS": (2,),
+    "shardfeed.order.by_length.best_fit._WINDOW": (7, 20),
+    "shardfeed.order.by_length.buckets._WINDOW_SAMPLES": (1, 16),
+    "shardfeed.order.by_length.buckets._WINDOW_STEPS": (1, 3),
+    "shardfeed.order.by_length.buckets._FEWEST_STEPS": (2,),
     "shardfeed.order.shuffles._MIN_BLOCKS": (8,),
     "shardfeed.order.shuffles._WINDOW_BLOCKS": (3,),
 }
 
 SERVERS = {
-    "shardfeed_services.coordinator.arrays._CHUNK_BYTES": 40,
+    "shardfeed_services.coordinator.store.arrays._CHUNK_BYTES": 40,
     "shardfeed_services.worker.formats.arrow._BLOCK_ROWS": 5,
     "shardfeed_services.worker.formats.arrow._PARQUET_ROWS": 7,
     "shardfeed_services.worker.formats.lmdb.windows._MAX_ROWS": 6,
@@ -55,14 +55,14 @@ SERVERS = {
     "shardfeed_services.worker.index.columns._PENDING_ROWS": 3,
     "shardfeed_services.worker.index.columns._FEW_RUNS": 2,
     "shardfeed_services.worker.index.columns._LONG_RUN": 8,
-    "shardfeed_services.worker.index.fingerprint.WHOLE_BYTES": 4000,
-    "shardfeed_services.worker.mappings._MAX_MAPPINGS": 24,
-    "shardfeed_services.worker.processing.cache._BLOCK_BYTES": 4096,
-    "shardfeed_services.worker.processing.pipeline._PARALLEL_VALUES": 100,
-    "shardfeed_services.worker.processing.pool._HANDFUL_ROWS": 2,
-    "shardfeed_services.worker.processing.tray._FIRST_BYTES": 64,
-    "shardfeed_services.worker.read._SLICE_BYTES": 3000,
-    "shardfeed_services.worker.read._MESSAGE_BYTES": 320,  # a multiple of the blocks' alignment
+    "shardfeed_services.worker.catalog.fingerprint.WHOLE_BYTES": 4000,
+    "shardfeed_services.worker.storage.mappings._MAX_MAPPINGS": 24,
+    "shardfeed_services.worker.transforms.cache._BLOCK_BYTES": 4096,
+    "shardfeed_services.worker.transforms.pipeline._PARALLEL_VALUES": 100,
+    "shardfeed_services.worker.transforms.pool._HANDFUL_ROWS": 2,
+    "shardfeed_services.worker.transforms.plugins.shared_arrays._FIRST_BYTES": 64,
+    "shardfeed_services.worker.read.request._SLICE_BYTES": 3000,
+    "shardfeed_services.worker.read.request._MESSAGE_BYTES": 320,  # a multiple of the blocks' alignment
 }
 
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import shardfeed
-from shardfeed import digests
 from shardfeed.errors import ConflictError
+from shardfeed.safeguards import sample_hashes
 from tests.support.lmdbs import write_lmdb
 
 HALVES = [0.5, 0.5]
@@ -221,15 +221,15 @@ def test_content_is_the_values_however_they_are_stored_and_duplicates_share_a_si
 
 def test_content_is_read_in_bounded_pieces(shards, monkeypatch):
     data = shards.write({"a": range(200)})
-    before, sizes, fetch = sides(data, by="content"), [], digests.Fetcher.fetch
+    before, sizes, fetch = sides(data, by="content"), [], sample_hashes.Fetcher.fetch
 
     def counted(self, positions, stop):
-        if self.spec.columns[0].form == digests.worker_pb2.VALUES:
+        if self.spec.columns[0].form == sample_hashes.worker_pb2.VALUES:
             sizes.append(len(positions))
         return fetch(self, positions, stop)
 
-    monkeypatch.setattr(digests, "BYTES_AT_ONCE", 500)
-    monkeypatch.setattr(digests.Fetcher, "fetch", counted)
+    monkeypatch.setattr(sample_hashes, "BYTES_AT_ONCE", 500)
+    monkeypatch.setattr(sample_hashes.Fetcher, "fetch", counted)
     split = data.split(HALVES, by="content")
     assert (sum(sizes), max(sizes) <= 500 // len(shards.text(0)) + 1) == (200, True)
     assert [int(key.partition(":")[2]) for key in split[1].sample_keys()] == [n for n in range(200) if before[n]]

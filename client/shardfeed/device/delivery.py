@@ -9,11 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from shardfeed.batch import Batch
-from shardfeed.device.cuda import CudaDelivery
+from shardfeed.device.arrival import Recipe
+from shardfeed.device.cuda.delivery import CudaDelivery
+from shardfeed.device.cuda.discovery import on_gpu
 from shardfeed.device.frameworks import Framework, open_framework
-from shardfeed.device.gpus import on_gpu
-from shardfeed.device.recipe import Recipe
-from shardfeed.normalize import Normalize
+from shardfeed.transforms.normalize import Normalize
 
 
 class Delivery(Protocol):

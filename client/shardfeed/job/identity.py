@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from shardfeed.connection import is_loopback
+from shardfeed.cluster.connection import is_loopback
 from shardfeed.job.ledger import Ledger
+from shardfeed.job.ranks import Placement
 from shardfeed.job.wire import GLANCES_LISTED
-from shardfeed.ranks import Placement
 from shardfeed.v1 import jobs_pb2
 
 

@@ -15,15 +15,15 @@ from shardfeed.job.identity import expects_company, identify, why_apart
 from shardfeed.job.ledger import Ledger, Tally, furthest
 from shardfeed.job.reporter import Reporter
 from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
-from shardfeed.stats import Meter
+from shardfeed.loader.stats import Meter
 from shardfeed.v1 import jobs_pb2, order_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 
 if TYPE_CHECKING:
-    from shardfeed.cluster import Cluster
+    from shardfeed.cluster.client import Cluster
+    from shardfeed.job.ranks import Placement
     from shardfeed.order.offset import Offset
-    from shardfeed.order.settings import Order
-    from shardfeed.ranks import Placement
+    from shardfeed.order.options import Order
     from shardfeed.views.base import View
 
 logger = logging.getLogger("shardfeed")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shardfeed.order.offset import Offset
-from shardfeed.order.settings import Order
+from shardfeed.order.options import Order
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 
 if TYPE_CHECKING:
-    from shardfeed.cluster import Cluster
+    from shardfeed.cluster.client import Cluster
     from shardfeed.views.base import View
 
 MAX_NAME_LENGTH = 200

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardfeed.errors import ConflictError
 from shardfeed.order.offset import NO_OFFSET, Offset
-from shardfeed.order.settings import MAX_PLACE, Order
+from shardfeed.order.options import MAX_PLACE, Order
 from shardfeed.order.steps import Cursor
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from shardfeed.order.settings import Order
+from shardfeed.order.options import Order
 from shardfeed.order.steps import Cursor
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shardfeed.arrays import Ints
-from shardfeed.order.best_fit import best_fit_rows
-from shardfeed.order.buckets import Buckets
-from shardfeed.order.budget import budget_steps
-from shardfeed.order.concatenate import concatenated_count, concatenated_rows
+from shardfeed.order.by_length.best_fit import best_fit_rows
+from shardfeed.order.by_length.buckets import Buckets
+from shardfeed.order.by_length.budget import budget_steps
+from shardfeed.order.by_length.concatenate import concatenated_count, concatenated_rows
+from shardfeed.order.by_length.packed_rows import row_steps
+from shardfeed.order.cuts import Cuts, cut, cut_slice, deal
+from shardfeed.order.epoch import Epoch, Stream
 from shardfeed.order.offset import NO_OFFSET, Offset
-from shardfeed.order.rows import row_steps
-from shardfeed.order.settings import Order
+from shardfeed.order.options import Order
 from shardfeed.order.steps import Cursor, Steps, Totals
-from shardfeed.order.stream import Epoch, Stream
-from shardfeed.order.tail import Cuts, cut, cut_slice, deal
 
 if TYPE_CHECKING:
     from shardfeed.views.base import View

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.order.hashing import mix
-from shardfeed.order.permutation import permute
+from shardfeed.hashing import mix
+from shardfeed.permutation import permute
 
 _MAX_BLOCK = 256  # Even at 1 KB a sample, a block is worth a seek.
 _MIN_BLOCKS = 512  # A small view has shorter blocks, so that it still has several windows.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardfeed.arrays import Bools, Ints, Seeds
-from shardfeed.order.hashing import derive, mix
+from shardfeed.hashing import derive, mix
 
 
 @dataclass(frozen=True)

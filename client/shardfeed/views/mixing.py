@@ -12,9 +12,9 @@ from typing import TypeAlias
 import numpy as np
 
 from shardfeed.arrays import Ints
-from shardfeed.order.fields import TOKENS, token_fields
-from shardfeed.order.hashing import derive
-from shardfeed.order.permutation import permute
+from shardfeed.hashing import derive
+from shardfeed.permutation import permute
+from shardfeed.schema.sequences import TOKENS, token_fields
 from shardfeed.v1 import view_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.views.base import Resolved, Shuffler, View, fingerprint_of, numbers_in

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.order.hashing import derive, mix
+from shardfeed.hashing import derive, mix
 from shardfeed.views.base import View, numbers_in
 from shardfeed.views.subsets import Split, select
 

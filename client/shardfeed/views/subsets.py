@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shardfeed.arrays import Ints
-from shardfeed.order.permutation import permute
+from shardfeed.permutation import permute
 from shardfeed.v1 import view_pb2
 from shardfeed.views.base import Resolved, View, fingerprint_of
 

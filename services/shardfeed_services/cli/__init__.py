@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 
 from shardfeed.errors import ShardfeedError
-from shardfeed_services.cli import bench, demo, inspect, register, serve, servers, status
-from shardfeed_services.lifecycle import exit_within, one_line
+from shardfeed_services.cli import bench, inspect, register, serve, single_service, status
+from shardfeed_services.cli.demo.command import demo
+from shardfeed_services.runtime.lifecycle import exit_within, one_line
 from shardfeed_services.supervisor.keeper import StartError
 
 app = typer.Typer(
@@ -22,8 +23,8 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Try it": [demo.demo, inspect.inspect, bench.bench],
-    "Run a cluster": [serve.serve, servers.coordinator, servers.worker, register.register, status.status],
+    "Try it": [demo, inspect.inspect, bench.bench],
+    "Run a cluster": [serve.serve, single_service.coordinator, single_service.worker, register.register, status.status],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -16,7 +16,7 @@ from shardfeed_services.cli.options import flag
 
 if TYPE_CHECKING:
     from shardfeed.batch import Batch
-    from shardfeed.loader import Loader
+    from shardfeed.loader.loader import Loader
 
 
 class Transport(StrEnum):

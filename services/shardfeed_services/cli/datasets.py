@@ -8,7 +8,7 @@ from typing import Any
 
 from shardfeed.dataset import Dataset
 from shardfeed.feed import Feed, connect
-from shardfeed.notes import notes_on
+from shardfeed.schema.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.cli import options
 

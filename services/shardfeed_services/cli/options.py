@@ -13,11 +13,11 @@ from urllib.parse import quote
 
 import typer
 
-from shardfeed.connection import is_loopback
-from shardfeed.home import home, writable
-from shardfeed.home import token_file as generated_token_file
-from shardfeed_services.security import resolve
-from shardfeed_services.settings import Security
+from shardfeed.cluster.connection import is_loopback
+from shardfeed.cluster.home import home, writable
+from shardfeed.cluster.home import token_file as generated_token_file
+from shardfeed_services.runtime.security import resolve
+from shardfeed_services.runtime.settings import Security
 
 # By hand, since a Sentinel URL lists several hosts, and since urllib's errors would quote the password.
 _URL = re.compile(r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^:@/]*)(?::(?P<password>[^/]*))?@)?(?P<rest>.*)")

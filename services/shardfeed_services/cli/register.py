@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from shardfeed.connection import DEFAULT_PORT
+from shardfeed.cluster.connection import DEFAULT_PORT
 from shardfeed_services.cli import datasets, options
 from shardfeed_services.cli.options import flag
-from shardfeed_services.settings import LOOPBACK
+from shardfeed_services.runtime.settings import LOOPBACK
 
 
 def register(

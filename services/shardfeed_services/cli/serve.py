@@ -18,16 +18,16 @@ from urllib.parse import quote
 
 import typer
 
-from shardfeed.connection import DEFAULT_PORT
+from shardfeed.cluster.connection import DEFAULT_PORT
+from shardfeed.cluster.home import home, short_temp_folder, writable
 from shardfeed.feed import Feed
-from shardfeed.home import home, short_temp_folder, writable
-from shardfeed_services.addresses import EVERYWHERE, host_port, port_of
 from shardfeed_services.cli import options
 from shardfeed_services.cli.options import flag
-from shardfeed_services.lifecycle import ignore_warning_signals, start_logging
-from shardfeed_services.security import connect
-from shardfeed_services.settings import DEFAULT_HTTP_PORT, LOOPBACK, Security
-from shardfeed_services.supervisor.services import Blueprint, Services
+from shardfeed_services.runtime.addresses import EVERYWHERE, host_port, port_of
+from shardfeed_services.runtime.lifecycle import ignore_warning_signals, start_logging
+from shardfeed_services.runtime.security import connect
+from shardfeed_services.runtime.settings import DEFAULT_HTTP_PORT, LOOPBACK, Security
+from shardfeed_services.supervisor.cluster import Blueprint, Services
 
 _DRAIN_SECONDS = 20.0
 

@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
-from shardfeed.connection import Connection
+from shardfeed.cluster.connection import Connection
 from shardfeed.errors import ShardfeedError, UnavailableError
-from shardfeed_services import rest_client
 from shardfeed_services.cli import options
 from shardfeed_services.cli.datasets import printable
 from shardfeed_services.cli.options import flag
-from shardfeed_services.settings import DEFAULT_HTTP_PORT, LOOPBACK
+from shardfeed_services.runtime import rest_client
+from shardfeed_services.runtime.settings import DEFAULT_HTTP_PORT, LOOPBACK
 
 _COLOURS = {"idle": "default", "good": "green", "waiting": "yellow", "broken": "red"}
 

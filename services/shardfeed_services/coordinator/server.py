@@ -9,19 +9,19 @@ from contextlib import ExitStack, closing
 
 from redis import RedisError
 
-from shardfeed.cluster import Cluster
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import UnavailableError
-from shardfeed_services.coordinator.clock import TICK_SECONDS, Timing
-from shardfeed_services.coordinator.database import check_version, open_database
-from shardfeed_services.coordinator.history import PERIOD_SECONDS, record_throughput
-from shardfeed_services.coordinator.inward import InwardConnection
-from shardfeed_services.coordinator.registration import MAX_CALLERS
+from shardfeed_services.coordinator.grpc_api import ADMIN_METHODS, CoordinatorService
+from shardfeed_services.coordinator.registration.registrar import MAX_CALLERS
 from shardfeed_services.coordinator.rest.app import build_app
-from shardfeed_services.coordinator.service import ADMIN_METHODS, CoordinatorService
+from shardfeed_services.coordinator.rest.history import PERIOD_SECONDS, record_throughput
+from shardfeed_services.coordinator.self_connection import InwardConnection
 from shardfeed_services.coordinator.state import State
-from shardfeed_services.security import connect
-from shardfeed_services.serving import grpc_server, http_server
-from shardfeed_services.settings import CoordinatorSettings
+from shardfeed_services.coordinator.store.clock import TICK_SECONDS, Timing
+from shardfeed_services.coordinator.store.database import check_version, open_database
+from shardfeed_services.runtime.grpc_server import grpc_server, http_server
+from shardfeed_services.runtime.security import connect
+from shardfeed_services.runtime.settings import CoordinatorSettings
 
 log = logging.getLogger(__name__)
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from shardfeed.cluster import Cluster
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import AccessError, ConflictError
 from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest
 from shardfeed.v1.view_pb2 import View
 from shardfeed.views.wire import from_proto, references
-from shardfeed_services.coordinator.arrays import Arrays
-from shardfeed_services.coordinator.clock import Timing, read_clock
-from shardfeed_services.coordinator.database import Database
-from shardfeed_services.coordinator.datasets import Datasets
 from shardfeed_services.coordinator.jobs import Jobs
-from shardfeed_services.coordinator.naming import list_some
-from shardfeed_services.coordinator.registration import Registrar
-from shardfeed_services.coordinator.routing import Routing
-from shardfeed_services.coordinator.splits import Splits
-from shardfeed_services.coordinator.workers import Workers
-from shardfeed_services.settings import CoordinatorSettings
+from shardfeed_services.coordinator.placement.routing import Routing
+from shardfeed_services.coordinator.registration.registrar import Registrar
+from shardfeed_services.coordinator.store.arrays import Arrays
+from shardfeed_services.coordinator.store.clock import Timing, read_clock
+from shardfeed_services.coordinator.store.database import Database
+from shardfeed_services.coordinator.store.datasets import Datasets
+from shardfeed_services.coordinator.store.naming import list_some
+from shardfeed_services.coordinator.store.splits import Splits
+from shardfeed_services.coordinator.store.workers import Workers
+from shardfeed_services.runtime.settings import CoordinatorSettings
 
 
 class State:

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from shardfeed_services.lifecycle import exit_within, one_line, start_logging, stop_on_signals
+from shardfeed_services.runtime.lifecycle import exit_within, one_line, start_logging, stop_on_signals
 
 _ORPHAN_SECONDS = 30.0
 
@@ -44,7 +44,7 @@ def main() -> None:
 
     try:
         if role == "worker":
-            from shardfeed_services.numba_cache import ensure_numba_cache
+            from shardfeed_services.runtime.numba_cache import ensure_numba_cache
 
             ensure_numba_cache()
         importlib.import_module(f"shardfeed_services.{role}.server")
@@ -63,7 +63,7 @@ def main() -> None:
 
 
 def _security(settings: dict[str, Any]) -> Any:
-    from shardfeed_services.settings import Security
+    from shardfeed_services.runtime.settings import Security
 
     given = settings.pop("security")
     return Security(**given | {name: Path(path) for name, path in given.items() if name.startswith("tls_") and path})
@@ -71,7 +71,7 @@ def _security(settings: dict[str, Any]) -> Any:
 
 def _coordinator(settings: dict[str, Any], report: Report, stop: threading.Event) -> None:
     from shardfeed_services.coordinator.server import run_coordinator
-    from shardfeed_services.settings import CoordinatorSettings
+    from shardfeed_services.runtime.settings import CoordinatorSettings
 
     if "split_ledger" in settings:
         settings["split_ledger"] = Path(settings["split_ledger"])
@@ -83,8 +83,8 @@ def _coordinator(settings: dict[str, Any], report: Report, stop: threading.Event
 
 
 def _worker(settings: dict[str, Any], report: Report, stop: threading.Event) -> None:
-    from shardfeed_services.cache_share import CacheShare
-    from shardfeed_services.settings import WorkerSettings
+    from shardfeed_services.runtime.cache_share import CacheShare
+    from shardfeed_services.runtime.settings import WorkerSettings
     from shardfeed_services.worker.server import run_worker
 
     sys.path[:] = settings.pop("python_path", sys.path)

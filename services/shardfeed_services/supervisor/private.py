@@ -16,8 +16,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from shardfeed_services.lifecycle import SCHEDULER_SIGNALS, one_line, start_logging
-from shardfeed_services.supervisor.services import Blueprint, Services
+from shardfeed_services.runtime.lifecycle import SCHEDULER_SIGNALS, one_line, start_logging
+from shardfeed_services.supervisor.cluster import Blueprint, Services
 
 
 class _Users:

@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from shardfeed.cluster import Cluster
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import ShardfeedError
 from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest, Roster, WorkerStats
-from shardfeed_services.settings import WorkerSettings
-from shardfeed_services.worker.catalog import Catalog
+from shardfeed_services.runtime.settings import WorkerSettings
+from shardfeed_services.worker.catalog.service import Catalog
 
 log = logging.getLogger(__name__)
 

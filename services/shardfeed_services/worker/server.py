@@ -13,23 +13,23 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from shardfeed.cluster import Cluster
+from shardfeed.cluster.client import Cluster
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
-from shardfeed_services import security
-from shardfeed_services.resources import memory_limit
-from shardfeed_services.serving import Listener, grpc_server, http_server
-from shardfeed_services.settings import WorkerSettings
+from shardfeed_services.runtime import security
+from shardfeed_services.runtime.grpc_server import Listener, grpc_server, http_server
+from shardfeed_services.runtime.resources import memory_limit
+from shardfeed_services.runtime.settings import WorkerSettings
 from shardfeed_services.worker.admission import Admission
 from shardfeed_services.worker.allocator import Allocator
-from shardfeed_services.worker.bus_errors import survive_bus_errors
-from shardfeed_services.worker.catalog import Catalog
+from shardfeed_services.worker.catalog.service import Catalog
+from shardfeed_services.worker.health import probes
 from shardfeed_services.worker.heartbeat import Heartbeat
-from shardfeed_services.worker.probes import probes
-from shardfeed_services.worker.processing.processor import Processor
-from shardfeed_services.worker.read import Reads
-from shardfeed_services.worker.roots import Roots
-from shardfeed_services.worker.stream import MAX_STREAMS, Streams
+from shardfeed_services.worker.read.batch_stream import MAX_STREAMS, Streams
+from shardfeed_services.worker.read.request import Reads
+from shardfeed_services.worker.storage.roots import Roots
+from shardfeed_services.worker.storage.sigbus import survive_bus_errors
+from shardfeed_services.worker.transforms.processor import Processor
 
 MAX_REQUEST_BYTES = 64 << 20
 _CALL_THREADS = 256  # they mostly wait: the work itself is limited to the CPUs

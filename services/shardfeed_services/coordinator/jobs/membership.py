@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shardfeed.errors import BusyError, ConflictError, LimitError
+from shardfeed.hashing import epoch_seeds
 from shardfeed.job import wire
-from shardfeed.order.hashing import epoch_seeds
-from shardfeed.stats import BOTTLENECKS
+from shardfeed.loader.stats import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs import verdicts
 from shardfeed_services.coordinator.jobs.store import Change, Store, Stored, epochs_kept
 
 if TYPE_CHECKING:
-    from shardfeed.cluster import Cluster
+    from shardfeed.cluster.client import Cluster
 
 MAX_JOBS = 10_000
 MAX_WORLD_SIZE = 65_536

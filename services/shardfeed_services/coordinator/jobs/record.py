@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardfeed import reading
 from shardfeed.arrays import Ints
 from shardfeed.errors import NotFoundError
+from shardfeed.hashing import epoch_seed
 from shardfeed.job.wire import offset_of, open_job
-from shardfeed.order.hashing import epoch_seed
+from shardfeed.loader import random_access
 from shardfeed.order.plan import Plan
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed_services.coordinator.jobs import verdicts
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
 from shardfeed_services.coordinator.jobs.store import Store, Stored
-from shardfeed_services.coordinator.turns import READ_SECONDS, Turns
+from shardfeed_services.coordinator.read_limit import READ_SECONDS, Turns
 
 if TYPE_CHECKING:
-    from shardfeed.cluster import Cluster
+    from shardfeed.cluster.client import Cluster
     from shardfeed.order.steps import Steps
     from shardfeed.views.base import View
 
@@ -97,7 +97,7 @@ class Record:
 
     def _lengths(self, view: View, field: str, positions: Ints) -> Ints:
         with self._turns:
-            return reading.lengths(self._cluster(), view, field, positions, timeout=READ_SECONDS)
+            return random_access.lengths(self._cluster(), view, field, positions, timeout=READ_SECONDS)
 
 
 class _Lengths:

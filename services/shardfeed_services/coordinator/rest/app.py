@@ -15,7 +15,7 @@ from shardfeed_services.coordinator.rest.problems import PROBLEMS, handle_errors
 from shardfeed_services.coordinator.rest.status import Status, read_status
 from shardfeed_services.coordinator.rest.worker_routes import worker_routes
 from shardfeed_services.coordinator.state import State
-from shardfeed_services.settings import Security
+from shardfeed_services.runtime.settings import Security
 
 _PROBES = ("/healthz", "/readyz")
 # These hold no data: the page asks for that with the token.
@@ -44,7 +44,7 @@ def build_app(state: State, security: Security, serving: Callable[[], bool]) -> 
     for router in (dataset_routes(state), worker_routes(state), state.jobs.router(), _monitoring(state, serving)):
         app.include_router(router)
     for path, (name, kind) in _DASHBOARD.items():
-        page = files("shardfeed_services.coordinator").joinpath("dashboard", name).read_bytes()
+        page = files("shardfeed_services.coordinator.rest").joinpath("dashboard", name).read_bytes()
         app.add_api_route(path, _constant(page, kind), include_in_schema=False)
     generate = app.openapi
 

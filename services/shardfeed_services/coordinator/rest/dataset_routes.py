@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query
 from shardfeed.errors import NotFoundError
 from shardfeed.v1.dataset_pb2 import Dataset, Origin
 from shardfeed.views.wire import references
-from shardfeed_services.coordinator.registration import MAX_REGISTRATIONS
+from shardfeed_services.coordinator.registration.registrar import MAX_REGISTRATIONS
 from shardfeed_services.coordinator.rest.describe import describe_dataset, shard_describer
 from shardfeed_services.coordinator.rest.models import DatasetInfo, Registration, ShardInfo, ViewInfo
 from shardfeed_services.coordinator.rest.paging import Page, Paging

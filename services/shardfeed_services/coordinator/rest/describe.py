@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from shardfeed.notes import notes_on
+from shardfeed.schema.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Dataset, Field
+from shardfeed_services.coordinator.placement.routing import source_spans
 from shardfeed_services.coordinator.rest.models import DatasetInfo, FieldInfo, ShardInfo, WorkerInfo
-from shardfeed_services.coordinator.routing import source_spans
 from shardfeed_services.coordinator.state import State
-from shardfeed_services.coordinator.workers import Worker
+from shardfeed_services.coordinator.store.workers import Worker
 
 _SOME = 10
 

@@ -10,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shardfeed.errors import AccessError, AuthError
 from shardfeed_services.coordinator.rest.problems import problem, problem_for
-from shardfeed_services.security import role
-from shardfeed_services.settings import Security
+from shardfeed_services.runtime.security import role
+from shardfeed_services.runtime.settings import Security
 
 MAX_BODY_BYTES = 4 << 20
 _BODY_SECONDS = 30

@@ -10,11 +10,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from shardfeed.errors import UnavailableError
-from shardfeed.stats import BOTTLENECKS
+from shardfeed.loader.stats import BOTTLENECKS
 from shardfeed.v1.coordinator_pb2 import WorkerStats
-from shardfeed_services.coordinator import workers
 from shardfeed_services.coordinator.jobs import JobInfo
 from shardfeed_services.coordinator.state import State
+from shardfeed_services.coordinator.store import workers
 
 # The most values that a label takes. There is no label by rank.
 _WORKERS = 256

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from shardfeed_services.coordinator.naming import MAX_NAME_LENGTH
-from shardfeed_services.coordinator.registration import MAX_PATHS
-from shardfeed_services.coordinator.workers import State
+from shardfeed_services.coordinator.registration.registrar import MAX_PATHS
+from shardfeed_services.coordinator.store.naming import MAX_NAME_LENGTH
+from shardfeed_services.coordinator.store.workers import State
 
 _Scalar = bool | FiniteFloat | str | None
 _Option = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar]]

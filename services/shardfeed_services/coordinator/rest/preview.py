@@ -11,15 +11,15 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from shardfeed import reading
 from shardfeed.arrays import Array, Ints
-from shardfeed.cluster import Cluster
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import AccessError, DataError, LimitError
-from shardfeed.order.permutation import permute
+from shardfeed.loader import random_access
+from shardfeed.permutation import permute
 from shardfeed.transforms import Resize
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.whole import Whole
-from shardfeed_services.coordinator.turns import READ_SECONDS, Turns
+from shardfeed_services.coordinator.read_limit import READ_SECONDS, Turns
 
 _SAMPLED = 2048
 _SHOWN = 10
@@ -89,7 +89,7 @@ class Previews:
             elif field.kind == Field.ARRAY and not field.shape:
                 shown.measure, shown.histogram = "values", _histogram(self._read(view, field, positions), field)
             elif field.kind != Field.ARRAY or -1 in field.shape:
-                lengths = reading.lengths(self._cluster, view, field.name, positions, timeout=READ_SECONDS)
+                lengths = random_access.lengths(self._cluster, view, field.name, positions, timeout=READ_SECONDS)
                 shown.measure, shown.histogram = "lengths", _histogram(lengths, Field())
             if field.kind == Field.TEXT and small:
                 shown.texts = [text[:_TEXT_LENGTH] for text in self._read(view, field, positions[:_SHOWN])]
@@ -99,7 +99,7 @@ class Previews:
 
     def _get(self, view: Whole, field: Field, positions: Ints, **options: Any) -> Any:
         options |= {"fields": [field.name], "on_error": "mask", "timeout": READ_SECONDS}
-        return reading.get(self._cluster, view, positions, **options)
+        return random_access.get(self._cluster, view, positions, **options)
 
     def _read(self, view: Whole, field: Field, positions: Ints) -> Array:
         batch = self._get(view, field, positions)

@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from shardfeed.stats import WAITING_SHARE
-from shardfeed_services.coordinator.history import throughput
+from shardfeed.loader.stats import WAITING_SHARE
 from shardfeed_services.coordinator.jobs import JobInfo
 from shardfeed_services.coordinator.rest.describe import describe_dataset, worker_describer
+from shardfeed_services.coordinator.rest.history import throughput
 from shardfeed_services.coordinator.rest.models import DatasetInfo, WorkerInfo
 from shardfeed_services.coordinator.state import State
 

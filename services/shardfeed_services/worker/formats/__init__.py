@@ -14,12 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from shardfeed_services.worker.code import code_version, folder_version
+from shardfeed_services.worker.code_version import code_version, folder_version
 from shardfeed_services.worker.formats.base import Format
 
 ENTRY_POINTS = "shardfeed.formats"
 
-_OWN_VERSION = " ".join(folder_version(Path(__file__).parents[1] / name) for name in ("formats", "index"))
+_OWN_VERSION = " ".join(folder_version(Path(__file__).parents[1] / name) for name in ("formats", "index", "catalog"))
 
 log = logging.getLogger(__name__)
 

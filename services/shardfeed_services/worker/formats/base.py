@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from shardfeed_services.worker.index.files import open_regular, visible_names
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 if TYPE_CHECKING:
     from shardfeed_services.worker.index.writer import IndexWriter

@@ -12,8 +12,8 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats import npy
 from shardfeed_services.worker.formats.base import Format, Probe
+from shardfeed_services.worker.formats.parsing import npy
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 _LLMC_HEADER_BYTES = 1024

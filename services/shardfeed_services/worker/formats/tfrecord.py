@@ -14,9 +14,9 @@ from shardfeed.arrays import Bools, Ints
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, Format, Probe, is_image
-from shardfeed_services.worker.formats.compression import inflated_head, unpack
-from shardfeed_services.worker.formats.gaps import good_runs
-from shardfeed_services.worker.formats.tf_example import BYTES, FLOATS, Examples, Feature
+from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
+from shardfeed_services.worker.formats.parsing.compression import inflated_head, unpack
+from shardfeed_services.worker.formats.parsing.tf_example import BYTES, FLOATS, Examples, Feature
 from shardfeed_services.worker.index.writer import MAX_FIELDS, FieldWriter, IndexWriter, OpenFile
 
 MAX_RECORD_BYTES = 1 << 30

@@ -15,12 +15,12 @@ import numpy as np
 
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats import npy, tar
 from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, Format, Probe, is_image
-from shardfeed_services.worker.formats.compression import inflate, inflated_head, unpack
-from shardfeed_services.worker.formats.gaps import good_runs
 from shardfeed_services.worker.formats.image_folder import IMAGE_EXTENSIONS
-from shardfeed_services.worker.formats.plain_data import unpack_msgpack, unpickle
+from shardfeed_services.worker.formats.parsing import npy, tar
+from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
+from shardfeed_services.worker.formats.parsing.compression import inflate, inflated_head, unpack
+from shardfeed_services.worker.formats.parsing.plain_data import unpack_msgpack, unpickle
 from shardfeed_services.worker.index.records import Bad, Located, Records
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter, OpenFile
 

@@ -13,11 +13,11 @@ import xxhash
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import BusyError, DataError, UnavailableError
-from shardfeed_services.os_errors import may_pass
-from shardfeed_services.resources import shortage
+from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.runtime.resources import shortage
 from shardfeed_services.worker.index.blobs import CHUNK_BYTES
 from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 # In place of a size. A folder's `mtime_ns` is a hash of the names in it, so a new lock file is no change.
 ABSENT = -1

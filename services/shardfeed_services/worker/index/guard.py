@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardfeed.errors import AccessError, BusyError, DataError, UnavailableError
 from shardfeed_services.worker.index.files import File, digest_of, file_of, unreadable
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 # A request compares a file up to this size itself. A larger one gets a thread, and requests come back for it.
 _QUICK_BYTES = 64 << 20

@@ -14,10 +14,10 @@ from shardfeed.errors import DataError, LimitError
 from shardfeed_services.worker.index.blobs import Blob
 from shardfeed_services.worker.index.columns import Tables
 from shardfeed_services.worker.index.files import File, FilesWriter, Inspector
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 if TYPE_CHECKING:
-    from shardfeed_services.worker.bus_errors import Mapping
+    from shardfeed_services.worker.storage.sigbus import Mapping
 
 MAX_EXPANSION = 200
 """What is unpacked and stored for a source may be this many times the size of its files, past `FREE_BYTES`."""
@@ -59,7 +59,7 @@ class OpenFile:
 
         If the file shrinks meanwhile, the array turns to zeros and the block ends with a DataError.
         """
-        from shardfeed_services.worker.bus_errors import Mapping
+        from shardfeed_services.worker.storage.sigbus import Mapping
 
         if not self.size:
             return np.empty(0, np.uint8)

@@ -11,7 +11,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import ColumnWriter, Layout, Run, StringsWriter, Tables
 from shardfeed_services.worker.index.fields import BAD
 from shardfeed_services.worker.index.files import File, FilesWriter
-from shardfeed_services.worker.index.stored import SourceIndex
+from shardfeed_services.worker.index.source_index import SourceIndex
 
 
 def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: Path) -> Layout:

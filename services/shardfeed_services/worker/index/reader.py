@@ -19,8 +19,8 @@ from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.files import File, Files
 from shardfeed_services.worker.index.guard import Guard, OwnPart
 from shardfeed_services.worker.index.inputs import base_of
-from shardfeed_services.worker.index.stored import FieldColumns
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.index.source_index import FieldColumns
+from shardfeed_services.worker.storage.roots import Roots
 
 __all__ = ["File", "Index", "Locations"]
 

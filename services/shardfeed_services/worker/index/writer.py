@@ -15,7 +15,7 @@ from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.fields import FieldWriter
 from shardfeed_services.worker.index.files import ABSENT, open_regular, visible_names
 from shardfeed_services.worker.index.inputs import MAX_EXPANSION, Inputs, OpenFile
-from shardfeed_services.worker.roots import Roots
+from shardfeed_services.worker.storage.roots import Roots
 
 __all__ = ["FieldWriter", "IndexWriter", "OpenFile"]
 

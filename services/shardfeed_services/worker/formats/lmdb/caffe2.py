@@ -11,12 +11,12 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats import protowire
 from shardfeed_services.worker.formats.lmdb.cursors import Cursors
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.parsed import scan_parsed
 from shardfeed_services.worker.formats.lmdb.table import Table
-from shardfeed_services.worker.formats.protowire import DELIMITED, VARINT
+from shardfeed_services.worker.formats.parsing import protowire
+from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, VARINT
 from shardfeed_services.worker.index.writer import MAX_DIMENSIONS, IndexWriter
 
 # TensorProto's fields, and its data types.

@@ -16,7 +16,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import is_image
 from shardfeed_services.worker.formats.lmdb.table import Table
-from shardfeed_services.worker.formats.plain_data import NotPlainError
+from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError
 from shardfeed_services.worker.index.records import Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
 

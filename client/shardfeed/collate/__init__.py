@@ -1,0 +1,1 @@
+"""The third stage of a batch: fetched rows become padded or packed arrays."""

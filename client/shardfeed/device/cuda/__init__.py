@@ -1,0 +1,1 @@
+"""Delivery to a GPU, with CuPy."""

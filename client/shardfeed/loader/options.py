@@ -1,0 +1,203 @@
+"""The loader options that say what batches hold and where they go. None of them affects which samples they hold."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardfeed.cluster.client import Cluster
+from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.collate.padding import Pad, fits, is_annotation
+from shardfeed.device.casts import dtype_name
+from shardfeed.device.delivery import Delivery, open_delivery
+from shardfeed.schema.roles import MASKS, Role, role_of
+from shardfeed.transforms import compile_transforms
+from shardfeed.transforms.normalize import ONE_DEPTH
+from shardfeed.transforms.output_schema import batch_schema
+from shardfeed.transport.fetcher import Fetcher, decodes
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.transform_pb2 import Transform
+from shardfeed.v1.worker_pb2 import BatchSpec, Column
+from shardfeed.views.base import View
+
+_FORMS = {True: worker_pb2.VALUES, False: worker_pb2.ENCODED, "index": worker_pb2.INDEX}
+
+
+@dataclass(frozen=True)
+class ContentOptions:
+    """As the user gave them. The padding options, `decode` and `dtype` take one value, or one for each field."""
+
+    fields: str | Sequence[str] | None = None
+    pad_value: float | Mapping[str, float] | None = None
+    pad_to: int | Sequence[int] | Mapping[str, int | Sequence[int]] | None = None
+    pad_multiple: int | Mapping[str, int] = 1
+    pad_side: str | Mapping[str, str] = "right"
+    decode: bool | str | Mapping[str, bool | str] = True
+    transform: Mapping[Any, Any] | None = None
+    dtype: Any = None
+    device: Any = "cpu"
+    framework: str | None = None
+    on_error: str = "raise"
+    transport: str = "auto"
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
+
+
+class Contents:
+    """The options, checked against a view and parted into what workers do and what is done on arrival."""
+
+    def __init__(self, view: View, options: ContentOptions) -> None:
+        self._view = view
+        self._options = options
+        if (
+            not isinstance(options.timeout, int | float | np.integer | np.floating)
+            or not 0 < float(options.timeout) < 1e9
+        ):
+            raise ValueError(f"timeout is {options.timeout!r}; expected a number of seconds above 0 and below 10^9")
+        self.timeout = float(options.timeout)
+        _choose("transport", options.transport, ("auto", "grpc"))
+        names = [options.fields] if isinstance(options.fields, str) else options.fields
+        names = list(view.fields if names is None else names)
+        if not names or len(set(names)) < len(names) or not view.fields.keys() >= set(names):
+            raise ValueError(f"fields is {options.fields!r}; expected some of {list(view.fields)}, each once")
+        self._fields = {name: view.fields[name] for name in names}
+        columns = {name: Column(name=name) for name in names}
+        images = [name for name, field in self._fields.items() if field.kind == Field.IMAGE]
+        for name, choice in self._each("decode", options.decode, images, names).items():
+            form = _FORMS[_choose(f"decode for {name!r}", choice, tuple(_FORMS))]
+            columns[name].form = form if name in images or form == worker_pb2.INDEX else worker_pb2.VALUES
+        index = [name for name, column in columns.items() if column.form == worker_pb2.INDEX]
+        transforms, self._normalize = compile_transforms(options.transform or {}, self._fields, index)
+        for name in (*(name for transform in transforms for name in transform.fields), *self._normalize):
+            if columns[name].form == worker_pb2.ENCODED:
+                raise ValueError(f"transform names {name!r}, which decode=False leaves as bytes; leave out one of them")
+        self._schemas = batch_schema(self._fields, index, transforms)
+        for name in self._normalize:
+            self._check_one_range(name, index, transforms)
+            columns[name].one_dtype = True
+        arrays = [name for name in names if self._is_array(columns[name])]
+        self._pad_values: dict[str, float] = {}
+        sized = [name for name in arrays if self._fields[name].shape or name in images]
+        self._cast = self._each("dtype", options.dtype, sized or arrays, arrays)
+        if not isinstance(options.dtype, Mapping):
+            self._cast = {name: dtype for name, dtype in self._cast.items() if not self._would_round(name, dtype)}
+        self._set_padding(columns, sized)
+        mask_errors = _choose("on_error", options.on_error, ("raise", "mask")) == "mask"
+        self.spec = BatchSpec(columns=columns.values(), transforms=transforms, mask_errors=mask_errors)
+
+    def open_delivery(self) -> Delivery:
+        options = self._options
+        return open_delivery(str(options.device), options.framework, self._normalize, self._cast, self._pad_values)
+
+    def fetcher(self, cluster: Cluster, place: tuple[int, int] = (0, 1)) -> Fetcher:
+        shared = self._options.transport == "auto"
+        return Fetcher(cluster, self._view, self.spec, place=place, shared=shared, timeout=self.timeout)
+
+    def truncation(self, name: str) -> int | None:
+        """The length to which a transform cuts a field."""
+        operations = [op for each in self.spec.transforms if name in each.fields for op in each.operations]
+        return min((op.truncate.length for op in operations if op.HasField("truncate")), default=None)
+
+    def _is_array(self, column: Column) -> bool:
+        field = self._fields[column.name]
+        return field.kind == Field.ARRAY or decodes(column, field)
+
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        """What the workers deliver. Where only a sample can show that, it is the likeliest."""
+        return np.dtype(self._schemas[name].dtype or self._fields[name].dtype or np.uint8)
+
+    def _check_one_range(self, name: str, index: list[str], transforms: list[Transform]) -> None:
+        """Normalize has one scale, so it cannot serve a mix of 0..255 and 0..1."""
+        found, fields = set(), {**self._fields, name: copy.deepcopy(self._fields[name])}
+        for dtype in {branch.stored(name).dtype for branch in self._view.branches}:
+            fields[name].dtype = dtype
+            found.add(batch_schema(fields, index, transforms)[name].dtype or "")
+        if len({"float" if "float" in dtype else dtype for dtype in found}) > 1:
+            raise ValueError(
+                f"Normalize has one scale, but the mix stores {name!r} as {' and '.join(sorted(found))}; {ONE_DEPTH}"
+            )
+
+    def _would_round(self, name: str, dtype: Any) -> bool:
+        """Whether this is a cast of labels or positions to 16-bit floats, in which 2049 becomes 2048."""
+        counts = is_annotation(name) and role_of(name) not in MASKS and "int" in self._dtype(name).name
+        return counts and dtype_name(name, dtype).endswith("float16")
+
+    def _each(self, option: str, given: Any, usual: Collection[str], allowed: Collection[str]) -> dict[str, Any]:
+        """An option's value by field. One value goes to the `usual` fields."""
+        if not isinstance(given, Mapping):
+            return {} if given is None else dict.fromkeys(usual, given)
+        if unknown := [name for name in given if name not in allowed]:
+            raise ValueError(f"{option} names {unknown}; expected some of the fields {list(allowed)}")
+        return dict(given)
+
+    def _set_padding(self, columns: dict[str, Column], sized: list[str]) -> None:
+        options = self._options
+        varying = [name for name in sized if -1 in self._fields[name].shape or not self._fields[name].shape] or sized
+        for name, sizes in self._each("pad_to", options.pad_to, varying, sized).items():
+            columns[name].padding.to.extend(_size("pad_to", size) for size in np.atleast_1d(sizes).tolist())
+        for name, multiple in self._each("pad_multiple", options.pad_multiple, varying, sized).items():
+            columns[name].padding.multiple = _size("pad_multiple", multiple)
+        for name, side in self._each("pad_side", options.pad_side, sized, sized).items():
+            columns[name].padding.left = _choose("pad_side", side, ("right", "left")) == "left"
+        padded = dict.fromkeys([*varying, *(name for name in sized if columns[name].padding.to)])
+        plain = [name for name in padded if not is_annotation(name) and columns[name].form != worker_pb2.INDEX]
+        if isinstance(options.pad_value, numbers.Real):
+            for name in (name for name in padded if name not in plain):
+                self._check_not_meant(columns[name], float(options.pad_value), alone=not plain)
+        for name, value in self._each("pad_value", options.pad_value, plain, sized).items():
+            self._set_pad_value(columns[name], value)
+        for name in sized:
+            self._pad_values.setdefault(name, Pad.of(columns[name], self._fields[name]).value)
+
+    def _check_not_meant(self, column: Column, value: float, alone: bool) -> None:
+        """One pad_value passes over this column. ValueError if it may well have been meant for it."""
+        name, field, role = column.name, self._fields[column.name], role_of(column.name)
+        usual = Pad.of(column, field).value
+        if value == usual or role is Role.LABELS or name.endswith("_mask"):
+            return
+        pixels = field.kind == Field.IMAGE or len(field.shape) > 1
+        ignore_index = value == 255 or value < 0
+        if (pixels and ignore_index) or (alone and (pixels or role not in MASKS)):
+            raise ValueError(
+                f"pad_value is {value:g}, but one value does not reach labels and masks, and {name!r} would be padded "
+                f"with {usual}; give each field its own value, as in pad_value={{{name!r}: {value:g}}}"
+            )
+
+    def _set_pad_value(self, column: Column, value: Any) -> None:
+        name = column.name
+        if not isinstance(value, int | float | np.integer | np.floating):
+            raise TypeError(f"pad_value is {value!r}; expected a number, or a dict with one for each field")
+        number = float(value)
+        self._pad_values[name] = int(value) if isinstance(value, int | np.integer) else number
+        if name in self._normalize:
+            return  # the value is that of normalized pixels, so it is set on arrival
+        stored = self._dtype(name)
+        widens = Pad.of(column, self._fields[name]).value < 0  # as labels do
+        if not (fits(self._pad_values[name], stored) or name in self._cast or widens):
+            raise ValueError(
+                f"pad_value is {value}, which {name!r}, a {stored}, cannot hold; give each field its own value, "
+                f"or widen it with dtype={{{name!r}: ...}}"
+            )
+        if math.isfinite(number) and number.is_integer() and abs(number) < 2**63:
+            column.padding.integer = int(self._pad_values[name])
+        else:
+            column.padding.real = number
+
+
+def _choose(option: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if not isinstance(value, str | int) or value not in choices:
+        raise ValueError(f"{option} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def _size(option: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or not 1 <= operator.index(value) < 2**31:
+        raise ValueError(f"{option} is {value!r}; expected an integer from 1 to 2^31 - 1")
+    return operator.index(value)

@@ -1,0 +1,96 @@
+"""Random access to a view: rows, columns, lengths and keys by position."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.batch import Batch
+from shardfeed.cluster.client import Cluster
+from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.collate.batches import Assembler
+from shardfeed.loader.options import ContentOptions, Contents
+from shardfeed.order.steps import Steps
+from shardfeed.transport.fetcher import Fetched, Fetcher
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BatchSpec, Column
+from shardfeed.views.base import View
+
+_ROWS_AT_ONCE = 1 << 18
+_NEVER = threading.Event()
+
+
+def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
+    """One batch. A random transform draws by the sample's position, so the result is the same each time."""
+    if not len(positions):
+        raise ValueError("positions is empty; expected at least one")
+    contents = Contents(view, ContentOptions(**options))
+    bounds = np.array([0, len(positions)])
+    steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
+    with closing(contents.open_delivery()) as delivery:
+        batches, _ = Assembler(contents.fetcher(cluster)).batches(steps, _NEVER)
+        [batch] = delivery.deliver(map(delivery.stage, batches))
+    return batch
+
+
+def column(cluster: Cluster, view: View, field: str, positions: Ints) -> Array:
+    """A scalar field, or a text field as an array of str."""
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field)]))
+    if view.fields[field].kind == Field.ARRAY:
+        return _scalars(fetcher, positions, view.fields[field].dtype)
+    return np.array(_texts(fetcher, positions), object)
+
+
+def lengths(
+    cluster: Cluster,
+    view: View,
+    field: str,
+    positions: Ints,
+    *,
+    strict: bool = False,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    stop: threading.Event = _NEVER,
+) -> Ints:
+    """Each sample's length, from the index. That of a bad sample is 0, or an error if `strict`."""
+    found = indexed_lengths(cluster, view, field, positions, timeout, stop)
+    if strict and (found < 0).any():
+        get(cluster, view, positions[found < 0][:1], fields=field, timeout=timeout)
+    return found.clip(0)
+
+
+def indexed_lengths(
+    cluster: Cluster,
+    view: View,
+    field: str,
+    positions: Ints,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    stop: threading.Event = _NEVER,
+) -> Ints:
+    """Each sample's length, or -1 for a bad sample."""
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]), timeout=timeout)
+    return _scalars(fetcher, positions, "int64", stop)
+
+
+def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
+    """The samples' own keys or file names."""
+    return _texts(Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)])), positions)
+
+
+def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[Fetched]:
+    for start in range(0, len(positions), _ROWS_AT_ONCE):
+        yield fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], stop)
+
+
+def _scalars(fetcher: Fetcher, positions: Ints, dtype: str, stop: threading.Event = _NEVER) -> Array:
+    pieces = [fetcher.join(fetched, 0).end_to_end() for fetched in _pieces(fetcher, positions, stop)]
+    return np.concatenate([np.empty(0, dtype), *pieces])
+
+
+def _texts(fetcher: Fetcher, positions: Ints) -> list[Any]:
+    return [text for fetched in _pieces(fetcher, positions) for text in fetcher.items(fetched, 0)]

@@ -1,0 +1,1 @@
+"""Orders that go by the lengths of samples: buckets, budgets and packing."""

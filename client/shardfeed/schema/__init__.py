@@ -1,0 +1,1 @@
+"""What fields are and what their names mean."""

@@ -1,0 +1,166 @@
+"""Reads the rows at some positions of a view, from all the datasets behind it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfeed.arrays import Ints, Seeds
+from shardfeed.cluster.client import Cluster
+from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.collate.columns import Joined
+from shardfeed.errors import DataError
+from shardfeed.transforms.output_schema import batch_schema
+from shardfeed.transport.failover import Costs, Reader
+from shardfeed.transport.makers import Makers
+from shardfeed.transport.parts import Part, Rows
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BatchSpec, Column, ReadSpec
+from shardfeed.views.base import Branch, View
+
+# First guesses at a row's size, until replies have shown it.
+_DECODED_PER_STORED_BYTE = 8
+_SHORT_ROW_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Rows as they came from the workers. The parts have the rows that are not in `bad`, which gives the causes."""
+
+    parts: list[Part]
+    ids: Ints
+    sources: Ints | None
+    bad: dict[int, str]
+
+    def repeating(self, origins: Ints) -> Fetched:
+        """Row i becomes a copy of the good row origins[i]. Only a bad row may have another's number there."""
+        parts, targets = list(self.parts), np.flatnonzero(origins != np.arange(len(origins)))
+        if len(targets):
+            owners, within = np.empty((2, len(origins)), np.int64)
+            for number, part in enumerate(parts):
+                owners[part.places], within[part.places] = number, np.arange(len(part.places))
+            owners, within = owners[origins[targets]], within[origins[targets]]
+            parts += [parts[n].copies(within[owners == n], targets[owners == n]) for n in np.unique(owners).tolist()]
+        bad = {row: cause for row, cause in self.bad.items() if origins[row] == row}
+        return Fetched(parts, self.ids[origins], None if self.sources is None else self.sources[origins], bad)
+
+    def replacing(self, rows: Ints, others: Fetched) -> Fetched:
+        """`others` take the places of `rows`, which are all the bad ones, in rising order."""
+        ids, sources = self.ids.copy(), None
+        ids[rows] = others.ids
+        if self.sources is not None and others.sources is not None:
+            sources = self.sources.copy()
+            sources[rows] = others.sources
+        parts = [*self.parts, *(Part(rows[part.places], part.reply, part.data) for part in others.parts)]
+        return Fetched(parts, ids, sources, {int(rows[row]): cause for row, cause in others.bad.items()})
+
+
+def decodes(column: Column, field: Field) -> bool:
+    """Whether the workers decode this column's images."""
+    return field.kind == Field.IMAGE and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)
+
+
+class Fetcher:
+    """Safe for threads. `place` is (rank, world size), and `shared` allows rows to come through shared memory."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        view: View,
+        spec: BatchSpec,
+        *,
+        place: tuple[int, int] = (0, 1),
+        shared: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        self.view = view
+        self.spec = spec
+        self.pool = cluster.slots
+        self.costs = Costs()
+        self._makers = Makers()
+        self.fields = [
+            Field(kind=Field.TEXT) if column.form == worker_pb2.KEYS else view.fields[column.name]
+            for column in spec.columns
+        ]
+        """The schema of each column."""
+        named = {column.name: field for column, field in zip(spec.columns, self.fields, strict=True)}
+        index = [column.name for column in spec.columns if column.form == worker_pb2.INDEX]
+        schemas = batch_schema(named, index, spec.transforms)
+        self._dtypes = [
+            schemas[column.name].dtype if column.form in (worker_pb2.VALUES, worker_pb2.INDEX) else None
+            for column in spec.columns
+        ]
+        self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
+
+    def fetch(
+        self,
+        positions: Ints,
+        stop: threading.Event,
+        *,
+        seeds: Seeds | None = None,
+        windows: Ints | None = None,
+        steps: Sequence[int] = (),
+    ) -> Fetched:
+        """`steps` gives the rows of each step, if they are to be padded."""
+        count, mixed = len(positions), self.view.mixed
+        everything = Rows(np.arange(count), (), seeds, windows)
+        parts: list[Part] = []
+        bad: dict[int, str] = {}
+        ids = np.empty(count, np.int64)
+        sources = np.empty(count, np.int64) if mixed else None
+        for found in self.view.resolve(positions):
+            taken = slice(None) if found.rows is None else found.rows
+            rows = everything[taken]
+            ids[taken] = found.ids[0]
+            if sources is not None:
+                sources[taken] = found.branch
+            rows = Rows(rows.places, found.ids, rows.seeds, rows.windows)
+            given, faults = self._readers[found.branch].read(rows, () if mixed else steps, stop)
+            parts += given
+            bad |= faults
+        return Fetched(parts, ids, sources, dict(sorted(bad.items())))
+
+    def join(self, fetched: Fetched, column: int) -> Joined:
+        """One column's values."""
+        if fetched.bad:
+            raise DataError(next(iter(fetched.bad.values())))
+        return Joined(fetched.parts, column, len(fetched.ids), self.spec.columns[column].name, self._dtypes[column])
+
+    def items(self, fetched: Fetched, column: int) -> list[bytes] | list[str]:
+        """The values of a column that holds no arrays."""
+        items = self.join(fetched, column).items()
+        if self.fields[column].kind != Field.TEXT:
+            return items
+        name = self.spec.columns[column].name
+        try:
+            return [item.decode(errors="strict" if name else "surrogateescape") for item in items]
+        except UnicodeDecodeError as error:
+            sample = fetched.ids[items.index(bytes(error.object))]
+            raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
+
+    def _reader(self, cluster: Cluster, branch: Branch, place: tuple[int, int], shared: bool, timeout: float) -> Reader:
+        inputs, row_bytes, decoded = [], 0.0, False
+        for column, field in zip(self.spec.columns, self.fields, strict=True):
+            number, name = (0, "") if column.form == worker_pb2.KEYS else branch.fields[column.name]
+            inputs.append(ReadSpec.Input(dataset=number, field=name))
+            dataset = branch.datasets[number]
+            stored = sum(each.total_bytes for each in dataset.fields if each.name == name) / dataset.count
+            decoded |= decodes(column, field)
+            scale = _DECODED_PER_STORED_BYTE if decodes(column, field) else 4 if -1 in field.shape else 1
+            row_bytes += _SHORT_ROW_BYTES + (column.form != worker_pb2.LENGTHS) * stored * scale
+        return Reader(
+            cluster.connection,
+            [cluster.table(dataset, *place) for dataset in branch.datasets],
+            ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs),
+            cluster.slots,
+            shared=shared,
+            row_bytes=row_bytes,
+            decodes=decoded,
+            timeout=timeout,
+            costs=self.costs,
+            makers=self._makers,
+        )

@@ -1,0 +1,1 @@
+"""`shardfeed demo`: a small dataset, a small model, and the two ranks that train it."""

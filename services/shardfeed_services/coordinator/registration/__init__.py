@@ -1,0 +1,1 @@
+"""From a path to a recorded dataset: survey, scans, shards."""

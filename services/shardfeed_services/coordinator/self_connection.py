@@ -1,0 +1,49 @@
+"""The connection through which the coordinator acts as a client of its own cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import grpc
+
+from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection, Metadata
+
+T = TypeVar("T")
+
+
+class InwardConnection(Connection):
+    """Calls to workers go through `outward`. Calls to the coordinator are plain calls of `servicer`, once that is set.
+
+    So they take no second server thread, and the coordinator's certificate need not name the host that it runs on.
+    """
+
+    def __init__(self, outward: Connection) -> None:
+        super().__init__([])
+        self.servicer: object = None
+        self._outward = outward
+
+    def ask(
+        self,
+        service: Callable[[grpc.Channel], Any],
+        question: Callable[[Any], T],
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> T:
+        return question(_DirectStub(self.servicer))
+
+    def stub(self, address: str, service: Callable[[grpc.Channel], T]) -> T:
+        return self._outward.stub(address, service)
+
+    def metadata(self, address: str) -> Metadata:
+        return self._outward.metadata(address)
+
+    def close(self) -> None:
+        self._outward.close()
+
+
+class _DirectStub:
+    def __init__(self, servicer: object) -> None:
+        self._servicer = servicer
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda request, timeout=None: getattr(self._servicer, name)(request, None)

@@ -1,0 +1,1 @@
+"""What lies in Redis, apart from jobs."""

@@ -1,1 +1,0 @@
-"""What `shardfeed demo` runs: a small dataset, a small model, and the two ranks that train it."""

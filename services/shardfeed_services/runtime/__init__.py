@@ -1,0 +1,1 @@
+"""What every server process needs: settings, tokens, ports, signals and the machine's limits."""

@@ -1,0 +1,1 @@
+"""The datasets that a worker holds: finding their sources, and keeping their indexes."""

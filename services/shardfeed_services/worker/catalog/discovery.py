@@ -1,0 +1,257 @@
+"""Finds the sources that paths, globs and brace patterns stand for, and their formats."""
+
+from __future__ import annotations
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from braceexpand import UnbalancedBracesError, braceexpand
+from google.protobuf.json_format import MessageToDict
+
+from shardfeed.errors import AccessError, DataError, LimitError, NotFoundError
+from shardfeed.v1 import catalog_pb2
+from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.merging import natural_key
+from shardfeed_services.worker.formats import all_formats, format_named
+from shardfeed_services.worker.formats.base import SPLITS, TRAINING_SPLITS, Format, Probe
+from shardfeed_services.worker.storage.roots import Roots
+
+MAX_SOURCES = 200_000
+MAX_VISITED = 4 * MAX_SOURCES
+_MAX_DEPTH = 32
+_WILDCARD = re.compile(r"[*?[]")
+_RANGE = re.compile(r"(-?\d+)\.\.(-?\d+)")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def find_sources(origin: pb.Origin, roots: Roots) -> catalog_pb2.SourceList:
+    """What an origin matches under the roots, in natural order and without stamps.
+
+    Workers may each hold some of the files, so a path that matches nothing is listed in `missing` if another matched.
+    """
+    if not origin.paths or not all(path and "\0" not in path for path in origin.paths):
+        raise ValueError(f"expected one or more paths, none empty and none with a NUL, not {list(origin.paths)!r}")
+    finder = _Finder(origin, roots)
+    result = catalog_pb2.SourceList()
+    try:
+        for text in origin.paths:
+            met = [finder.add(pattern) for pattern in finder.expand_braces(text)]
+            result.missing.extend(pattern for pattern, base in met if base is None)
+            result.paths.append(_settled(os.path.join(next((base for _, base in met if base), roots.paths[0]), text)))
+    except PermissionError as error:
+        raise AccessError(f"the worker may not open {error.filename}; check its permissions") from error
+    except OSError as error:
+        raise NotFoundError(f"{error.filename} cannot be opened: {error.strerror}") from error
+    if not finder.found:
+        places = "" if os.path.isabs(result.missing[0]) else f" under {', '.join(map(str, roots.paths))}"
+        raise NotFoundError(f"{result.missing[0]} does not exist{places}, and matches nothing; check the path")
+    for path in sorted(finder.found, key=natural_key):
+        result.sources.add(path=path, format=finder.found[path].name)
+    return result
+
+
+class _Finder:
+    def __init__(self, origin: pb.Origin, roots: Roots) -> None:
+        self.found: dict[str, Format[Any]] = {}
+        self._roots = roots
+        self._given = format_named(origin.format) if origin.format else None
+        self._formats = [self._given] if self._given else list(all_formats().values())
+        self._options = MessageToDict(origin.options)
+        self._visited = 0
+
+    def expand_braces(self, text: str) -> list[str]:
+        """A path that exists is taken literally, whatever characters it has."""
+        if "{" not in text or any(self._literal(base / text) for base in self._bases(text)):
+            return [text]
+        too_many = LimitError(f"{text} stands for more than the limit of {MAX_SOURCES} paths")
+        if any(abs(int(last) - int(first)) > MAX_SOURCES for first, last in _RANGE.findall(text)):
+            raise too_many
+        try:
+            patterns = list(itertools.islice(braceexpand(text, escape=False), MAX_SOURCES + 1))
+        except UnbalancedBracesError:
+            return [text]
+        if len(patterns) > MAX_SOURCES:
+            raise too_many
+        return patterns
+
+    def add(self, pattern: str) -> tuple[str, Path | None]:
+        """Adds what a path or a glob matches. Gives it back, with the folder in which it matched."""
+        for base in self._bases(pattern):
+            path = base / pattern
+            if probe := self._literal(path):
+                self._add_literal(probe)
+            elif not (matches := list(self._glob(base, Path(pattern).parts))):
+                continue
+            else:
+                self._add_all(str(path), matches)
+            return pattern, base
+        return pattern, None
+
+    def _bases(self, text: str) -> list[Path]:
+        if os.path.isabs(text):
+            return [Path("/")]
+        inside = [root for root in self._roots.paths if self._roots.contain(os.path.realpath(root / text))]
+        return inside or [self._roots.paths[0]]
+
+    def _probe(self, path: Path) -> Probe:
+        self._visited += 1
+        if self._visited > MAX_VISITED:
+            raise LimitError(f"more than {MAX_VISITED} paths were looked at, up to {path}; give a narrower pattern")
+        return Probe(path, self._roots)
+
+    def _literal(self, path: Path) -> Probe | None:
+        if not self._roots.contain(os.path.realpath(path)) and "{" in str(path):
+            return None  # what it expands to may lie inside, and is checked in its turn
+        suffixes = ["", *(suffix for each in self._formats for suffix in each.suffixes)]
+        probes = (Probe(Path(_settled(f"{path}{suffix}")), self._roots) for suffix in suffixes)
+        return next((probe for probe in probes if probe.exists), None)
+
+    def _glob(self, folder: Path, parts: tuple[str, ...], depth: int = 0) -> Iterator[Path]:
+        """Unlike the standard one, it lists no folder outside the roots. `**` follows no link."""
+        plain = len(list(itertools.takewhile(lambda part: not _WILDCARD.search(part), parts)))
+        folder, parts = folder.joinpath(*parts[:plain]), parts[plain:]
+        probe = self._probe(folder)
+        if not parts:
+            yield from [folder] * probe.exists
+        elif parts[0] == "**":
+            _refuse_depth(folder, depth)
+            yield from self._glob(folder, parts[1:] or ("*",), depth)
+            for name in probe.names:
+                if (folder / name).is_dir() and not (folder / name).is_symlink():
+                    yield from self._glob(folder / name, parts, depth + 1)
+        else:
+            for name in [parts[0]] if parts[0] in probe.names else fnmatch.filter(probe.names, parts[0]):
+                yield from self._glob(folder / name, parts[1:], depth)
+
+    def _recognise(self, probe: Probe) -> Format[Any] | None:
+        if probe.is_dir or (probe.is_file and not probe.head.startswith(_LFS_POINTER)):
+            return next((each for each in self._formats if each.recognises(probe, self._options)), None)
+        return None
+
+    def _add_literal(self, probe: Probe) -> None:
+        if probe.is_dir:
+            self._add_all(str(probe.path), [probe.path])
+        elif _is_data(probe) and (format_ := self._given or self._recognise(probe)):
+            self._accept(probe, format_)
+        else:
+            raise _refusal(probe)
+
+    def _add_all(self, subject: str, paths: list[Path]) -> None:
+        """Adds the sources among and under `paths`. Other files are passed over, unless they look like a lost shard."""
+        known: dict[str, dict[Path, None]] = {}
+        families: set[str] = set()
+        unknown: list[Path] = []
+        for probe, format_ in self._walk(paths, set(), 0):
+            if format_ is None:
+                unknown.append(probe.path)
+            else:
+                known.setdefault(format_.name, {})[probe.path] = None
+                if format_.found_in_folders:
+                    families.update(_families(probe.path), map(_numberless, probe.names[:8]))
+        names = [name for name in known if format_named(name).found_in_folders] or list(known)
+        if len(names) > 1:
+            examples = " and ".join(f"{name} ({next(iter(known[name]))})" for name in names)
+            raise DataError(f"{subject} holds several formats: {examples}; give a narrower path, or format=")
+        for path in unknown:
+            if not families.isdisjoint(_families(path)) or (
+                not names and self._probe(path).head.startswith(_LFS_POINTER)
+            ):
+                raise _refusal(self._probe(path))
+        _refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
+        if names:
+            for path in known[names[0]]:
+                self._accept(Probe(path, self._roots), format_named(names[0]))
+            return
+        for path in paths:
+            probe = self._probe(path)
+            if not self._given or not (probe.is_dir or _is_data(probe)):
+                raise _refusal(self._probe(unknown[0]) if len(unknown) == 1 else probe)
+            self._accept(probe, self._given)
+
+    def _walk(self, paths: Iterable[Path], seen: set[str], depth: int) -> Iterator[tuple[Probe, Format[Any] | None]]:
+        for path in paths:
+            probe = self._probe(path)
+            if probe.is_dir:
+                if (resolved := self._roots.resolve(path)) in seen:
+                    continue
+                _refuse_depth(path, depth)
+                seen.add(resolved)
+            format_ = self._recognise(probe)
+            if format_ or not probe.is_dir:
+                yield probe, format_
+            else:
+                yield from self._walk((path / name for name in probe.names), seen, depth + 1)
+
+    def _accept(self, probe: Probe, format_: Format[Any]) -> None:
+        for path in format_.sources(probe, self._options):
+            name = os.path.join(os.path.realpath(path.parent), path.name)
+            if not Probe(Path(name), self._roots).exists:
+                raise NotFoundError(f"{name} does not exist, and {probe.path} cannot be read without it")
+            if name != name.encode(errors="replace").decode():
+                raise DataError(f"the path {name!a} is not UTF-8; rename it")
+            self.found[name] = format_
+            if len(self.found) > MAX_SOURCES:
+                raise LimitError(f"there are more than the limit of {MAX_SOURCES} sources, up to {name}")
+
+
+def _refuse_depth(folder: Path, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise LimitError(f"{folder} lies deeper than the limit of {_MAX_DEPTH} folders; give a path nearer to it")
+
+
+def _refuse_mixed_splits(subject: str, paths: list[Path]) -> None:
+    """Joining `train.bin` and `val.bin` would train on held-out data, and nothing would show it."""
+    shared = len(os.path.commonpath(paths))
+    examples: dict[bool, Path] = {}
+    for path in paths:
+        if splits := SPLITS.intersection(re.findall("[a-z]+", str(path)[shared:].lower())):
+            examples.setdefault(splits <= TRAINING_SPLITS, path)
+    if len(examples) > 1:
+        raise DataError(
+            f"{subject} holds both training and held-out data: {examples[True]} and {examples[False]}. "
+            "Register one split with a narrower path or glob, or give a list of paths to join them on purpose"
+        )
+
+
+def _settled(path: str) -> str:
+    """The path with links resolved, but for a file's own name: by that, formats find the files that go with it."""
+    parent, name = os.path.split(path)
+    return os.path.realpath(path) if not name or os.path.isdir(path) else os.path.join(os.path.realpath(parent), name)
+
+
+def _numberless(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
+def _families(path: Path) -> list[str]:
+    """What the shards of one set have in common: an extension, or a name but for its numbers."""
+    return [_numberless(path.name), *([f"/{path.suffix}"] if path.suffix else [])]
+
+
+def _is_data(probe: Probe) -> bool:
+    return probe.is_file and probe.size > 0 and not probe.head.startswith(_LFS_POINTER)
+
+
+def _refusal(probe: Probe) -> DataError:
+    formats = ", ".join(sorted(all_formats()))
+    if probe.is_dir:
+        why = f"holds nothing in a known format ({formats})" if probe.names else "is an empty folder"
+    elif not probe.exists:
+        why = "is a link to nothing"
+    elif not probe.is_file:
+        why = "is not a regular file (a FIFO, socket or device), so it cannot be read at an offset; save it to a file"
+    elif not probe.size:
+        why = "is empty (0 bytes); copy or write it again"
+    elif probe.head.startswith(_LFS_POINTER):
+        why = "is a Git LFS pointer, not the data; run `git lfs pull`"
+    else:
+        why = (
+            f"is damaged or in no known format: it starts with {probe.head[:16]!r}. Give format= (one of {formats}), "
+            "or dtype= and length= if it is bare tokens"
+        )
+    return DataError(f"{probe.path} {why}")

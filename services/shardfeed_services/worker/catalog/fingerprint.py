@@ -1,0 +1,107 @@
+"""The hash of a source's samples.
+
+Checkpoints carry the fingerprint, so what enters it must never change. It must not depend on paths, times or offsets,
+nor on how a column happens to be stored.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from shardfeed.arrays import Ints
+from shardfeed_services.worker.index.blobs import CHUNK_BYTES, read_part
+from shardfeed_services.worker.index.columns import CHUNK_ROWS, Column, Run
+from shardfeed_services.worker.index.files import open_regular
+from shardfeed_services.worker.index.source_index import SourceIndex
+
+WHOLE_BYTES = 64 << 20
+SAMPLES = 1000
+
+Update = Callable[[bytes | memoryview], None]
+
+
+def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool]:
+    """A hash of the schema, keys, shapes, stored values and located bytes; and whether it covers all of those bytes.
+
+    Options enter through their effect on these, so one that only names a path does not. With `everything`, it
+    covers them at any size.
+    """
+    source, entry = index.source, index.entry
+    values = {field.name: entry.layout["owned"][~index.values_file(field.name)] for field in source.fields}
+    kept = {name: entry.size(part) for name, part in values.items()}
+    whole = everything or sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
+    digest = hashlib.sha256(f"{source.count} {len(index.keys)}".encode())
+    _hash_changes(digest.update, _lengths(index.keys.ends))
+    digest.update(index.keys.data)
+    for field in sorted(source.fields, key=lambda field: field.name):
+        schema = [field.name, field.kind, field.dtype, [*field.shape], field.channels_last, field.bgr, [*field.classes]]
+        digest.update(json.dumps(schema).encode())
+        columns = index.field(field.name)
+        for column in (columns.sizes, *columns.dims):
+            _hash_changes(digest.update, column.pieces())
+        for data in read_part(entry.folder, values[field.name]):
+            digest.update(data)
+        if field.total_bytes > kept[field.name]:
+            for rows in Run(source.count, 0, 1).chunks() if whole else [_spaced(source.count)]:
+                _hash_located(digest.update, index, field.name, rows)
+    return digest.hexdigest()[:32], whole
+
+
+def _spaced(count: int) -> Ints:
+    """Up to `SAMPLES` evenly spaced numbers below `count`, with the first and the last."""
+    return np.array(sorted({place * (count - 1) // (SAMPLES - 1) for place in range(SAMPLES)}), np.int64)
+
+
+def _lengths(ends: Column) -> Iterator[Ints]:
+    last = 0
+    for start in range(0, ends.rows, CHUNK_ROWS):
+        chunk = ends.take(np.arange(start, min(start + CHUNK_ROWS, ends.rows)))
+        yield np.diff(chunk, prepend=last)
+        last = int(chunk[-1])
+
+
+def _hash_changes(update: Update, pieces: Iterable[Ints | Run]) -> None:
+    """Hashes (row, value) wherever the value changes, which takes no time for a constant."""
+    row, last = 0, None
+    for piece in pieces:
+        if isinstance(piece, Run) and not piece.step:
+            if piece.first != last:
+                update(np.array([row, piece.first], "<i8").tobytes())
+            row, last = row + piece.rows, piece.first
+            continue
+        for values in piece.chunks() if isinstance(piece, Run) else [piece]:
+            changes = np.flatnonzero(np.diff(values, prepend=values[0] - 1 if last is None else last))
+            update(np.stack([changes + row, values[changes]], axis=1).astype("<i8").tobytes())
+            row, last = row + len(values), int(values[-1])
+    update(b"end")
+
+
+def _hash_located(update: Update, index: SourceIndex, field: str, rows: Ints) -> None:
+    columns = index.field(field)
+    files, offsets, sizes = (column.take(rows) for column in (columns.files, columns.offsets, columns.sizes))
+    located = (files != index.values_file(field)) & (sizes > 0)
+    if not located.any():
+        return
+    files, offsets, sizes = files[located], offsets[located], sizes[located]
+    apart = (files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1] + sizes[:-1])
+    starts = np.flatnonzero(np.concatenate([[True], apart]))
+    joined = zip(files[starts].tolist(), offsets[starts].tolist(), np.add.reduceat(sizes, starts).tolist(), strict=True)
+    for number, ranges in itertools.groupby(joined, key=lambda each: each[0]):
+        copy, entry = index.copy, index.entry
+        path = copy.files.get(copy.base, number).path if number >= 0 else entry.folder / entry.layout["owned"][~number]
+        _hash_ranges(update, str(path), (each[1:] for each in ranges))
+
+
+def _hash_ranges(update: Update, path: str, ranges: Iterable[tuple[int, int]]) -> None:
+    with open_regular(path) as stream:
+        for offset, size in ranges:
+            stream.seek(offset)
+            while size > CHUNK_BYTES:
+                update(stream.read(CHUNK_BYTES))
+                size -= CHUNK_BYTES
+            update(stream.read(size))

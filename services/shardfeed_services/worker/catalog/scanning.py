@@ -1,0 +1,69 @@
+"""Runs a format's scanner over a source."""
+
+from __future__ import annotations
+
+import errno
+import functools
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from shardfeed.errors import DataError, ShardfeedError
+from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.worker.catalog.fingerprint import fingerprint
+from shardfeed_services.worker.formats import format_named
+from shardfeed_services.worker.index.entries import NO_ROOM
+from shardfeed_services.worker.index.files import Inspector
+from shardfeed_services.worker.index.inputs import MAX_EXPANSION
+from shardfeed_services.worker.index.source_index import Copy, SourceIndex
+from shardfeed_services.worker.index.writer import IndexWriter, Report
+from shardfeed_services.worker.storage.roots import Roots
+
+
+def scan(source: pb.Source, origin: pb.Origin, roots: Roots, drafts: Path, report: Report) -> SourceIndex:
+    """Drafts of a source's index and of the record of its files, which has the fingerprint."""
+    scanner = format_named(source.format)
+    options, max_expansion = _parse(scanner, origin.options.SerializeToString(deterministic=True))
+    path = Path(source.path)
+    out = IndexWriter(path, roots, drafts, report, max_expansion)
+    before = Inspector(roots).look(source.path)
+    try:
+        scanner.scan(path, options, out)
+        entry, record = out.finish(source.format)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (*NO_ROOM, errno.EACCES):
+            raise
+        if Inspector(roots).look(source.path) != before:
+            raise _changed(source.path) from error
+        if isinstance(error, ShardfeedError) or type(error) is ValueError:
+            raise
+        raise DataError(f"{path} cannot be read as {source.format}: {type(error).__name__}: {error}") from error
+    index = SourceIndex(entry, Copy(record))
+    record.layout["fingerprint"], record.layout["hashed_whole"] = hash_unchanged(index, roots)
+    return index
+
+
+def hash_unchanged(index: SourceIndex, roots: Roots, everything: bool = False) -> tuple[str, bool]:
+    """`fingerprint`, or a DataError if a file is no longer as recorded once it has been read."""
+    try:
+        return fingerprint(index, everything)
+    finally:
+        if path := index.copy.changed(roots, arrivals=not everything):
+            raise _changed(path)
+
+
+@functools.lru_cache(16)
+def _parse(scanner: Any, encoded: bytes) -> tuple[Any, float]:
+    """A format's options, and the one option that all formats take. Thousands of sources share the result."""
+    origin = pb.Origin()
+    origin.options.ParseFromString(encoded)
+    options = MessageToDict(origin.options)
+    max_expansion = options.pop("max_expansion", MAX_EXPANSION)
+    if not isinstance(max_expansion, int | float) or not max_expansion >= 0:
+        raise ValueError(f"max_expansion must be a number that is 0 or more, not {max_expansion!r}")
+    return scanner.parse(options), max_expansion
+
+
+def _changed(path: str) -> DataError:
+    return DataError(f"{path} changed while it was being scanned; register it again once nothing is writing to it")

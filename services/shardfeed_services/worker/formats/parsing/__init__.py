@@ -1,0 +1,1 @@
+"""Parsers that several formats share, or that know nothing of indexes."""

@@ -1,0 +1,1 @@
+"""From a request's sample ids to its reply."""

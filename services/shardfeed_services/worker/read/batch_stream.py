@@ -1,0 +1,132 @@
+"""Whole batches for a client that has only the proto. It is the Python library's order and read code, run here."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.batch import Batch
+from shardfeed.cluster.client import Cluster
+from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.cluster.slots import SlotPool
+from shardfeed.collate.batches import Assembler
+from shardfeed.collate.packing import packed_fields
+from shardfeed.errors import BusyError, LimitError
+from shardfeed.job import fetch_job
+from shardfeed.loader.prefetch import Prefetcher
+from shardfeed.loader.session import plan_of
+from shardfeed.order.options import Order
+from shardfeed.transport.failover import MAX_REPLY_BYTES
+from shardfeed.transport.fetcher import Fetcher
+from shardfeed.v1 import worker_pb2
+from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor
+from shardfeed.views.base import View
+
+MAX_STREAMS = 64
+_COPIES = 4  # of a batch: as arrays, as bytes, in its message and serialized
+_PLANNED_BYTES = 16  # at the least, for each row or packed token
+
+
+class Streams:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._places = threading.BoundedSemaphore(MAX_STREAMS)
+
+    def batches(
+        self, request: BatchesRequest, reserve: Callable[[int], None], on_end: Callable[[Callable[[], None]], object]
+    ) -> Iterator[worker_pb2.Batch]:
+        """`reserve` is told of memory before it is used. `on_end` takes what to call when the caller has gone."""
+        if not self._places.acquire(blocking=False):
+            raise BusyError(f"this worker already serves {MAX_STREAMS} streams of batches; ask another")
+        gone = threading.Event()
+        with ExitStack() as stack:
+            # The place is held for as long as this thread works, and then until the call ends.
+            stack.callback(self._places.release)
+            if not on_end(gone.set):
+                return
+            prefetcher = self._start(request, reserve, gone, stack)
+            if not on_end((ending := stack.pop_all()).close):
+                ending.close()
+        while not (chunk := prefetcher.take()).last:
+            yield from map(_message, chunk.batches)
+            if chunk.error:
+                raise chunk.error
+
+    def _start(
+        self, request: BatchesRequest, reserve: Callable[[int], None], gone: threading.Event, stack: ExitStack
+    ) -> Prefetcher:
+        view, order, offset, seed = fetch_job(self._cluster, request.job, request.epoch)
+        if request.rank >= order.world_size:
+            raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
+        cluster = copy.copy(self._cluster)
+        cluster.slots = pool = _MeteredPool(reserve)
+        stack.callback(pool.close)
+        pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
+        plan = plan_of(cluster, view, order, offset, DEFAULT_TIMEOUT_SECONDS, gone)
+        steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
+        fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), place=(request.rank, order.world_size))
+        blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
+        prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
+        stack.callback(prefetcher.stop)
+        return prefetcher
+
+
+class _MeteredPool(SlotPool):
+    """One stream's memory. The most that it has held at once is reserved, until the stream ends."""
+
+    def __init__(self, reserve: Callable[[int], None]) -> None:
+        super().__init__()
+        self._reserve = reserve
+        self._reserved = 0
+        self._lock = threading.RLock()
+
+    def expect(self, size: int) -> None:
+        """Makes room for a batch of this size."""
+        if size > MAX_REPLY_BYTES:
+            raise LimitError(f"a batch would take {size:,} bytes, and the limit in a stream is {MAX_REPLY_BYTES:,}")
+        with self._lock:
+            needed = sum(slot.size for slot in self._leased.copy()) + _COPIES * size
+            if needed > self._reserved:
+                self._reserve(needed - self._reserved)
+                self._reserved = needed
+
+    def lease(self, size: int) -> Array:
+        with self._lock:
+            self.expect(size)
+            return super().lease(size)
+
+
+def _complete(spec: BatchSpec, view: View, order: Order) -> BatchSpec:
+    names = [column.name for column in spec.columns]
+    forms = (worker_pb2.VALUES, worker_pb2.ENCODED, worker_pb2.INDEX)
+    if not view.fields.keys() >= set(names) or any(column.form not in forms for column in spec.columns):
+        raise ValueError(f"the columns are {names}; expected some of {list(view.fields)}, as VALUES, ENCODED or INDEX")
+    usual = packed_fields(view.fields, names or None) if order.pack else view.fields
+    columns = spec.columns or [Column(name=name) for name in usual]
+    return BatchSpec(columns=columns, transforms=spec.transforms, mask_errors=spec.mask_errors)
+
+
+def _message(batch: Batch) -> worker_pb2.Batch:
+    return worker_pb2.Batch(
+        epoch=batch.epoch,
+        step=batch.step,
+        fields={name: _tensor(value) for name, value in batch.items()},
+        shapes={name: _tensor(value) for name, value in batch.shapes.items()},
+        ids=_tensor(batch.ids),
+        positions=_tensor(batch.positions),
+        valid=_tensor(batch.valid),
+        sources=None if batch.sources is None else _tensor(batch.sources),
+    )
+
+
+def _tensor(value: Array | list[str] | list[bytes]) -> Tensor:
+    if isinstance(value, np.ndarray):
+        return Tensor(dtype=value.dtype.name, shape=value.shape, data=value.tobytes())
+    items = [item.encode() if isinstance(item, str) else item for item in value]
+    return Tensor(dtype="text" if isinstance(value[0], str) else "bytes", items=items)

@@ -1,0 +1,246 @@
+"""One request's access to stored values. No row is given out unless its file was unchanged before and after."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.errors import BusyError, DataError, UnavailableError
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.worker_pb2 import BadSample
+from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.worker.index.files import File
+from shardfeed_services.worker.index.guard import Guard, Uncompared
+from shardfeed_services.worker.index.reader import Index
+from shardfeed_services.worker.read.gather import address_of
+from shardfeed_services.worker.read.reply import Rows
+from shardfeed_services.worker.storage import mappings
+from shardfeed_services.worker.storage.sigbus import Mapping
+
+T = TypeVar("T")
+
+# A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
+_HEADER_BYTES = 4096
+
+
+class Access:
+    """The files that a request relies on, and its bad rows."""
+
+    def __init__(self, mapped: mappings.Mappings, reserve: Callable[[int], None]) -> None:
+        self.mapped = mapped
+        self.reserve = reserve
+        self.bad: dict[int, BadSample] = {}
+        self.failure = ""
+        """What is wrong with a file or folder that holds more than one sample, if a read of it has failed."""
+        self.disk_seconds = 0.0
+        self._files: dict[tuple[Guard, int], File] = {}
+        self._mappings: list[tuple[File, Mapping]] = []
+
+    def rely_on(self, guard: Guard, number: int, file: File) -> File:
+        """Checks a file now, and again in `confirm`. Gives it as it is now."""
+        if (guard, number) not in self._files:
+            self._files[guard, number] = guard.check(number, file)
+        return self._files[guard, number]
+
+    def map(self, file: File) -> Array | None:
+        """The bytes of a file that is relied on, or None if there is no room to map it."""
+        if (mapping := self.mapped.get(file)) is None:
+            return None
+        self._mappings.append((file, mapping))
+        return mapping.memory
+
+    def confirm(self) -> None:
+        """Raises unless all that has been read is what was registered."""
+        if self.failure:
+            raise DataError(self.failure)
+        for (guard, number), file in self._files.items():
+            if guard.check(number, file) != file:  # it holds the same now, but may not have done all along
+                raise BusyError(f"{file.path} was touched or written to as it was read")
+        for file, mapping in self._mappings:
+            if mapping.spoiled:
+                raise UnavailableError(f"{file.path} could not be read in full; check its disk or mount")
+
+
+class Stored:
+    """One field of some samples."""
+
+    def __init__(self, access: Access, index: Index, field: Field, ids: Ints) -> None:
+        self._access = access
+        self._index = index
+        self._field = field
+        self._ids = ids
+        self._files, self._offsets, self._sizes, shapes = index.locate(field.name, ids)
+        self._dtype: np.dtype[Any] = np.dtype(field.dtype if field.kind == Field.ARRAY else np.uint8)
+        if field.kind != Field.ARRAY:
+            shapes = self._sizes[:, None]
+        self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
+        self._memory: dict[int, Array] = {}
+        self._unmapped: dict[int, File] = {}
+        self._singles: set[int] = set()
+
+    def lengths(self) -> Ints:
+        """Each sample's first dimension, or its size if it is no array; -1 for a bad one."""
+        if not self._shapes.shape[1]:
+            raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
+        return np.where(self._sizes < 0, -1, self._shapes[:, 0])
+
+    def cut(self, starts: Ints | int, lengths: Ints | int) -> None:
+        """Narrows each row to a stretch of its first dimension, as far as it reaches."""
+        shapes = np.array(np.broadcast_to(self._shapes, (len(self._ids), self._shapes.shape[1])))
+        starts = np.minimum(starts, shapes[:, 0])
+        shapes[:, 0] = np.minimum(lengths, shapes[:, 0] - starts)
+        stride = shapes[:, 1:].prod(1) * self._dtype.itemsize
+        self._offsets = self._offsets + starts * stride
+        self._sizes = np.where(self._sizes < 0, -1, shapes[:, 0] * stride)
+        self._shapes = shapes
+
+    def open(self, cached: bool) -> None:
+        """Checks and maps the files, notes the bad rows, and starts the disk on the others.
+
+        A file that is one sample is checked as it is read, unless its row may come from a cache instead.
+        """
+        index, access, files = self._index, self._access, self._files
+        witnesses = {number: index.file(number) for number in index.witnesses(self._ids)}
+        index.guard.confine(witnesses)
+        for number, file in witnesses.items():
+            access.rely_on(index.guard, number, file)
+        rows = None
+        if self._sizes.min() <= 0:
+            for row in np.flatnonzero(self._sizes < 0).tolist():
+                self.reject(row, index.cause(self._field.name, int(self._ids[row])), BadSample.INDEXED)
+            rows = np.flatnonzero(self._sizes > 0)
+            files = files[rows]
+        if not len(files):
+            return
+        numbers, firsts = (files[:1], [0]) if (files == files[0]).all() else np.unique(files, return_index=True)
+        sizes = self._sizes[firsts if rows is None else rows[firsts]].tolist()
+        own = len(index.dataset.fields)  # the first files are the index's, and are never one sample
+        many = index.file_count > own + 1
+        found = dict(zip(numbers.tolist(), index.files(numbers.astype(np.int64)), strict=True))
+        index.guard.confine(found)
+        for (number, file), size in zip(found.items(), sizes, strict=True):
+            if many and number >= own and file.size - size < _HEADER_BYTES:
+                self._singles.add(number)
+            elif (memory := access.map(file := access.rely_on(index.guard, number, file))) is not None:
+                self._memory[number] = memory
+                continue
+            self._unmapped[number] = file
+        if self._singles and (cached or access.mapped.cold):
+            self._check_singles(announce=access.mapped.cold)
+        if access.mapped.cold and self._memory:
+            addresses = self._addresses()
+            access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
+
+    def rows(self) -> Rows:
+        """All the values. Those of bad rows must not be touched, and it may find more rows that are bad."""
+        addresses, loaded = self._addresses(), []
+        if self._unmapped:
+            rows = np.flatnonzero((addresses == 0) & (self._sizes > 0))
+            self._access.reserve(int(self._sizes[rows].sum()))
+            with self._access.mapped.turn():
+                for row in rows.tolist():
+                    try:
+                        loaded.append(self._bytes(row))
+                        addresses[row] = address_of(loaded[-1])
+                    except (DataError, UnavailableError) as error:
+                        self._note_unread(row, error)
+        return Rows(
+            addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
+        )
+
+    def value(self, row: int) -> Array:
+        """One value, read-only, or a DataError once the row has been rejected. It may be called on any thread."""
+        try:
+            if self._access.mapped.cold:
+                wall, cpu = time.perf_counter(), time.thread_time()
+                data = self._bytes(row).copy()
+                self._access.disk_seconds += time.perf_counter() - wall - (time.thread_time() - cpu)
+            else:
+                data = self._bytes(row)
+        except (DataError, UnavailableError) as error:
+            self._note_unread(row, error)
+            raise DataError(str(error)) from None
+        return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
+
+    def reject(self, row: int, cause: str, fault: BadSample.Fault) -> None:
+        """Leaves a row out of the reply. The first cause stands."""
+        if row in self._access.bad:
+            return
+        sample = self._ids[row : row + 1]
+        [key], path = self._index.keys(sample), self._index.source_path(int(sample[0]))
+        verdict = "could not be read" if fault == BadSample.STORAGE else f"has a bad {self._field.name!r}"
+        message = f"sample {sample[0]} (key {key!r} in {path}) {verdict}: {cause}"
+        self._access.bad[row] = BadSample(
+            row=row, message=message.encode(errors="backslashreplace").decode(), fault=fault
+        )
+
+    def _note_unread(self, row: int, error: DataError | UnavailableError) -> None:
+        """Only a lasting fault of a file that holds this sample alone is blamed on the sample."""
+        if isinstance(error, BusyError):
+            raise error
+        fault, number = BadSample.STORAGE, self._files.item(row)
+        if isinstance(error, DataError):
+            source, path = self._index.source_path(int(self._ids[row])), self._unmapped[number].path
+            folder = source if path.startswith(source + os.sep) else os.path.dirname(source)
+            if number not in self._singles or isinstance(error, Uncompared):
+                self._access.failure = str(error)
+            elif not (absence := _absence(folder)):
+                fault = BadSample.FILE
+            elif not may_pass(absence):
+                self._access.failure = (
+                    f"{path} cannot be read, nor can {folder} ({absence.strerror}); mount or restore it"
+                )
+        self.reject(row, str(error), fault)
+
+    def _check_singles(self, announce: bool) -> None:
+        with self._access.mapped.turn():
+            for number in self._singles:
+                try:
+                    self._use(number, mappings.announce_file) if announce else self._check(number)
+                except (DataError, UnavailableError) as error:
+                    for row in np.flatnonzero(self._files == number).tolist():
+                        self._note_unread(row, error)
+
+    def _bytes(self, row: int) -> Array:
+        number, offset, size = self._files.item(row), self._offsets.item(row), self._sizes.item(row)
+        if number in self._memory:
+            return self._memory[number][offset : offset + size]
+        return self._use(number, mappings.read, offset, size) if size else np.empty(0, np.uint8)
+
+    def _use(self, number: int, action: Callable[..., T], *arguments: int) -> T:
+        """Acts on a file that is not mapped. The guard is asked only if it is not in the state that was expected."""
+        try:
+            return action(self._unmapped[number], *arguments)
+        except (BusyError, DataError):
+            return action(self._check(number), *arguments)
+
+    def _check(self, number: int) -> File:
+        file = self._unmapped[number] = self._index.guard.check(number, self._unmapped[number])
+        return file
+
+    def _addresses(self) -> Ints:
+        """Where each row lies in a mapping, or 0. A row that would end outside its file is refused here."""
+        if not self._memory:
+            return np.zeros(len(self._ids), np.int64)
+        numbers = np.array(list(self._memory))
+        at = 0 if len(numbers) == 1 else np.minimum(numbers.searchsorted(self._files), len(numbers) - 1)
+        bases, limits = np.array([(address_of(memory), len(memory)) for memory in self._memory.values()]).T[:, at]
+        mapped = (numbers[at] == self._files) & (self._sizes > 0)
+        if (mapped & ((self._offsets < 0) | (self._offsets + self._sizes > limits))).any():
+            raise DataError(f"the index of {self._index.dataset.name!r} is damaged; delete it and register it again")
+        return np.where(mapped, bases + self._offsets, 0)
+
+
+def _absence(folder: str) -> OSError | None:
+    """Why nothing can be found in a dataset's folder, if so. A lost mount makes every file look deleted."""
+    try:
+        with os.scandir(folder) as entries:
+            return None if any(entries) else FileNotFoundError(errno.ENOENT, "it is empty")
+    except OSError as error:
+        return error.with_traceback(None)

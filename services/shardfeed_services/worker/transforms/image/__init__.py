@@ -1,0 +1,1 @@
+"""Decoding images, and the built-in operations on them."""

@@ -1,0 +1,1 @@
+"""Users' own transforms, and the processes that run them."""

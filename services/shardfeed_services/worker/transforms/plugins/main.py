@@ -1,0 +1,83 @@
+"""The process in which plugins run. Each call from its worker, and each answer, is a pickle on a socket.
+
+It imports little, since a worker has one of these for each of its threads.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import functools
+import importlib
+import operator
+import os
+import pickle
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shardfeed_services.runtime.lifecycle import SCHEDULER_SIGNALS
+from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.runtime.resources import shortage
+from shardfeed_services.worker.transforms.plugins.shared_arrays import Ticket, Tray
+
+# torch, JAX and OpenCV tell of a shortage only in the words of an ordinary error.
+_SHORTAGE = re.compile("allocate memory|(out of|insufficient) memory|bad_alloc|too many open files", re.IGNORECASE)
+
+
+@functools.cache
+def resolve(reference: str) -> Any:
+    """The object that "module:attribute" names."""
+    module, _, attribute = reference.rpartition(":")
+    return operator.attrgetter(attribute)(importlib.import_module(module))
+
+
+def _answer(
+    tray: Tray, function: Callable[..., Any], arguments: dict[str, Any], tickets: list[Ticket], seed: int
+) -> tuple[str, Any]:
+    values = list(map(tray.view, tickets))
+    try:
+        returned = function(*values, rng=np.random.Generator(np.random.PCG64(seed)), **arguments)
+        results = [np.asarray(value) for value in (returned if len(values) > 1 else [returned])]
+    except Exception as error:
+        if isinstance(error, MemoryError) or shortage(error) or _SHORTAGE.search(str(error)):
+            raise  # no fault of the sample's, so it ends the process
+        return "disturbed" if may_pass(error) else "raised", f"{type(error).__name__}: {error}"
+    if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
+        return "returned", type(returned).__name__
+    # A result is put away at once, since the function may reuse its buffer. One that was changed in place is there.
+    return "values", [
+        ticket if result is value and (result.shape, result.dtype.str) == ticket[:2] else tray.put(result)
+        for result, value, ticket in zip(results, values, tickets, strict=True)
+    ]
+
+
+def _end_with(worker: int) -> None:
+    while os.getppid() == worker:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(worker: int, socket: int, tray_file: int) -> None:
+    """Takes the worker's pid and two descriptors. It leads a process group, which ends with it."""
+    faulthandler.enable()
+    # The workers of `local()` ignore these, and so would every process that a plugin starts and later wants to end.
+    for number in SCHEDULER_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    for descriptor in (socket, tray_file):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with, args=[worker], daemon=True).start()
+    tray = Tray(tray_file)
+    with suppress(ConnectionError), open(socket, "rb") as calls, open(socket, "wb", closefd=False) as answers:
+        while calls.peek():
+            reference, arguments, rows, end = pickle.load(calls)
+            tray.reach(end)
+            outcomes = [_answer(tray, resolve(reference), arguments, *row) for row in rows]
+            pickle.dump((outcomes, tray.end), answers)
+            answers.flush()
+    os.killpg(0, signal.SIGKILL)
