@@ -5,7 +5,7 @@ import pytest
 
 from shardfeed.errors import DataError, ShardfeedError
 from shardfeed_services.worker.catalog.discovery import find_sources
-from shardfeed_services.worker.catalog.store import Store
+from shardfeed_services.worker.catalog.store import IndexStore
 from shardfeed_services.worker.storage.roots import Roots
 from tests.formats.making import plain, sample, write_llmc, write_megatron
 from tests.formats.scanning import origin_of, scan
@@ -91,6 +91,6 @@ def test_billions_of_rows_take_no_room(tmp_path):
     (tmp_path / "a.bin").touch()
     os.truncate(tmp_path / "a.bin", 2**34)
     origin, roots = origin_of(tmp_path / "a.bin", dtype="uint16", length=2), Roots([tmp_path])
-    index = Store(tmp_path / "home", roots).scan(find_sources(origin, roots).sources[0], origin)
+    index = IndexStore(tmp_path / "home", roots).scan(find_sources(origin, roots).sources[0], origin)
     assert index.source.count == 2**32
     assert sum(each.stat().st_size for each in (tmp_path / "home").rglob("*") if each.is_file()) < 10_000

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection
-from shardfeed.cluster.routes import Peers, Table
+from shardfeed.cluster.routes import Peers, RouteTable
 from shardfeed.cluster.slots import SlotPool
 from shardfeed.v1 import coordinator_pb2, dataset_pb2, view_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -34,7 +34,7 @@ class Cluster:
         """Closed before the connection is."""
         self._peers = Peers()
         self._datasets: dict[str, dataset_pb2.Dataset] = {}
-        self._tables: dict[tuple[str, int, int], Table] = {}
+        self._tables: dict[tuple[str, int, int], RouteTable] = {}
         self._lock = threading.Lock()
 
     def call(self, method: str, request: object, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
@@ -49,11 +49,11 @@ class Cluster:
             self._remember(self._datasets, dataset_id, dataset)
         return dataset
 
-    def table(self, dataset: dataset_pb2.Dataset, rank: int, ranks: int) -> Table:
+    def table(self, dataset: dataset_pb2.Dataset, rank: int, ranks: int) -> RouteTable:
         """Where one of `ranks` ranks reads a dataset."""
         table = self._tables.get((dataset.id, rank, ranks))
         if table is None:
-            table = Table(self.connection, self._peers, dataset, rank, ranks)
+            table = RouteTable(self.connection, self._peers, dataset, rank, ranks)
             self._remember(self._tables, (dataset.id, rank, ranks), table)
         return table
 

@@ -50,7 +50,7 @@ class Peers(dict[str, Peer]):
         return self.setdefault(address, Peer(address))
 
 
-class Table:
+class RouteTable:
     """Who can read each shard of one dataset. It is refreshed in the background, so it outlasts the coordinator."""
 
     def __init__(
@@ -149,7 +149,7 @@ class Table:
         self._routes = routes
 
 
-def pick_near(tables: Sequence[Table]) -> Peer | None:
+def pick_near(tables: Sequence[RouteTable]) -> Peer | None:
     """The next in turn of the workers on this host that can read everything.
 
     Workers on one host share its page cache, so nothing is gained by splitting a batch among them by shard.
@@ -159,12 +159,12 @@ def pick_near(tables: Sequence[Table]) -> Peer | None:
     return tables[0].take_turn(able) if able else None
 
 
-def _complete(tables: Sequence[Table]) -> list[Peer]:
+def _complete(tables: Sequence[RouteTable]) -> list[Peer]:
     return [peer for peer in tables[0].complete() if all(peer in table.complete() for table in tables[1:])]
 
 
 def route(
-    tables: Sequence[Table], ids: Sequence[Ints], since: float, ruled_out: Callable[[Peer], bool] | None = None
+    tables: Sequence[RouteTable], ids: Sequence[Ints], since: float, ruled_out: Callable[[Peer], bool] | None = None
 ) -> list[tuple[Peer | None, Ints, bool]]:
     """Each chosen worker, the rows that it is to read, and whether another could read them all instead.
 

@@ -12,7 +12,7 @@ from shardfeed.device.frameworks import Framework
 from shardfeed.transforms import normalize
 
 
-class Recipe:
+class Arrival:
     def __init__(
         self,
         normalizations: Mapping[str, normalize.Normalize],

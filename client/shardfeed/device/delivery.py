@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from shardfeed.batch import Batch
-from shardfeed.device.arrival import Recipe
+from shardfeed.device.arrival import Arrival
 from shardfeed.device.cuda.delivery import CudaDelivery
 from shardfeed.device.cuda.discovery import on_gpu
 from shardfeed.device.frameworks import Framework, open_framework
@@ -37,14 +37,14 @@ def open_delivery(
     """DeviceError if the device or the framework cannot be used: there is no fallback."""
     gpu = on_gpu(device)
     library = open_framework(framework, on_gpu=gpu)
-    recipe = Recipe(normalize, cast, pad_values, library)
+    recipe = Arrival(normalize, cast, pad_values, library)
     return CudaDelivery(device, recipe, library) if gpu else HostDelivery(recipe, library)
 
 
 class HostDelivery:
     """All the work is done while staging, so that handing over only wraps the arrays."""
 
-    def __init__(self, recipe: Recipe, framework: Framework | None) -> None:
+    def __init__(self, recipe: Arrival, framework: Framework | None) -> None:
         self._recipe = recipe
         self._framework = framework
 

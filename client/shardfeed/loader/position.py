@@ -18,7 +18,7 @@ from shardfeed.job.ranks import Placement
 from shardfeed.loader.options import Contents
 from shardfeed.loader.rank_watch import Placer, group_exists
 from shardfeed.loader.resumption import Reading, Trail
-from shardfeed.loader.session import Run
+from shardfeed.loader.session import Session
 from shardfeed.loader.stats import Meter, Stats
 from shardfeed.order import checkpoint
 from shardfeed.order.offset import NO_OFFSET, Offset
@@ -50,7 +50,7 @@ class Epochs:
         self._position: Cursor | Reading = self._upcoming  # what has been handed over
         self._iterator: Reading | None = None
         self._awaited = False  # a newer iterator is made, and has yet to begin
-        self._runs: list[Run] = []  # at most one; a list, so that the finalizer sees it
+        self._runs: list[Session] = []  # at most one; a list, so that the finalizer sees it
         self._finalizer = weakref.finalize(self, _close_all, self._runs, self._delivery)
         cluster.users.add(self)
 
@@ -169,7 +169,7 @@ class Epochs:
     def _offset_for(self, placement: Placement) -> Offset:
         return self._trail.offset(self._order, placement) if self._offset is None else self._offset
 
-    def _run(self) -> Run:
+    def _run(self) -> Session:
         if not self._finalizer.alive:
             raise ShardfeedError("the loader is closed; make a new one, whose samples go on from this one's")
         torch_data = sys.modules.get("torch.utils.data")
@@ -182,7 +182,9 @@ class Epochs:
         offset = self._offset_for(placement)
         if not self._runs:
             view, order, name = self._view, self._order, self._name
-            self._runs.append(Run(self._cluster, view, order, offset, placement, name, self._contents, self._delivery))
+            self._runs.append(
+                Session(self._cluster, view, order, offset, placement, name, self._contents, self._delivery)
+            )
         run = self._runs[0]
         if run.pid != os.getpid():
             raise ConflictError("this loader was in use before the process forked; make a new one in the child")
@@ -190,7 +192,7 @@ class Epochs:
         return run
 
 
-def _close_all(runs: list[Run], delivery: Any) -> None:
+def _close_all(runs: list[Session], delivery: Any) -> None:
     for run in runs:
         run.close()
     delivery.close()

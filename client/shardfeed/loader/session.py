@@ -48,7 +48,7 @@ def plan_of(cluster: Cluster, view: View, order: Order, offset: Offset, timeout:
     return Plan(view, order, lengths, offset)
 
 
-class Run:
+class Session:
     """Used by one thread at a time, but for `close`. It holds no reference to its loader."""
 
     def __init__(

@@ -20,7 +20,7 @@ _MOST_COORDINATES = 9
 _MOST_BANDS = 16
 
 
-class Layout(Enum):
+class Arrangement(Enum):
     """What a field's dimensions mean."""
 
     HWC = "H x W x C"
@@ -32,7 +32,7 @@ class Layout(Enum):
     OTHER = "any array"
 
 
-BOXES = (Layout.XYXY, Layout.XYWH, Layout.CXCYWH)
+BOXES = (Arrangement.XYXY, Arrangement.XYWH, Arrangement.CXCYWH)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Schema:
     dtype: str | None
     shape: tuple[int, ...] | None
     """With -1 where samples differ."""
-    layout: Layout
+    layout: Arrangement
     stated: bool = False
     """The format or the user gave the layout. Otherwise it is read from the stored shape."""
     discrete: bool = False
@@ -56,20 +56,20 @@ class Schema:
     @property
     def channels(self) -> int:
         """How many an image has, or -1."""
-        if self.layout is Layout.HW:
+        if self.layout is Arrangement.HW:
             return 1
-        return self.shape[2 if self.layout is Layout.HWC else 0] if self.shape else -1
+        return self.shape[2 if self.layout is Arrangement.HWC else 0] if self.shape else -1
 
     @property
     def sides(self) -> tuple[int, ...]:
         """An image's height and width, or -1."""
-        return (-1, -1) if not self.shape else self.shape[1:] if self.layout is Layout.CHW else self.shape[:2]
+        return (-1, -1) if not self.shape else self.shape[1:] if self.layout is Arrangement.CHW else self.shape[:2]
 
     @property
     def holds_levels(self) -> bool:
         """Whether what changes a group's brightness, as Normalize does, applies to this field."""
         return self.layout not in BOXES and not (
-            self.discrete and (self.kind == Field.ARRAY or self.layout is Layout.HW)
+            self.discrete and (self.kind == Field.ARRAY or self.layout is Arrangement.HW)
         )
 
 
@@ -104,7 +104,7 @@ def batch_schema(
 
 def check_image(title: str, schema: Schema) -> None:
     """Raises ValueError unless the field holds images whose axes are beyond doubt."""
-    if schema.layout not in (Layout.HWC, Layout.CHW, Layout.HW):
+    if schema.layout not in (Arrangement.HWC, Arrangement.CHW, Arrangement.HW):
         raise ValueError(f"{title}: field {schema.name!r} is not an image; expected an image file, H x W or C x H x W")
     if schema.doubt:
         raise ValueError(f"{title}: field {schema.name!r} {schema.doubt}")
@@ -127,24 +127,26 @@ def _as_read(name: str, group: Mapping[str, Field], index: bool) -> Schema:
     discrete = index or role in MASKS
     if field.kind == Field.IMAGE:
         if index:
-            return Schema(name, field.kind, None, (-1, -1), Layout.HW, stated=True, discrete=True)
-        return Schema(name, field.kind, None, (-1, -1, 3), Layout.HWC, stated=True, discrete=discrete)
+            return Schema(name, field.kind, None, (-1, -1), Arrangement.HW, stated=True, discrete=True)
+        return Schema(name, field.kind, None, (-1, -1, 3), Arrangement.HWC, stated=True, discrete=discrete)
     if field.kind != Field.ARRAY:
-        return Schema(name, field.kind, None, None, Layout.OTHER)
+        return Schema(name, field.kind, None, None, Arrangement.OTHER)
     shape, integers = tuple(field.shape), "int" in field.dtype
-    layout = {2: Layout.HW, 3: Layout.HWC if field.channels_last else Layout.CHW}.get(len(shape), Layout.OTHER)
+    layout = {2: Arrangement.HW, 3: Arrangement.HWC if field.channels_last else Arrangement.CHW}.get(
+        len(shape), Arrangement.OTHER
+    )
     discrete |= integers and role is Role.LABELS
-    schema = Schema(name, field.kind, field.dtype, shape, layout, layout is Layout.HWC, discrete)
+    schema = Schema(name, field.kind, field.dtype, shape, layout, layout is Arrangement.HWC, discrete)
     colour = schema.stated or (schema.channels == 3 and field.dtype in ("uint8", "uint16"))
     schema = replace(schema, may_be_mask=integers and not colour)
-    if layout is Layout.CHW and not _has_channels_first(*shape):
+    if layout is Arrangement.CHW and not _has_channels_first(*shape):
         looks = "looks like H x W x C" if 0 < shape[2] <= _MOST_BANDS else "could be H x W x C or C x H x W"
         return replace(
             schema,
             doubt=f"has shape {list(shape)}, which {looks}; "
             f"say which it is by putting Layout({{{name!r}: 'HWC'}}) or Layout({{{name!r}: 'CHW'}}) first",
         )
-    if layout is not Layout.OTHER and not schema.stated and not index and _may_be_coordinates(schema, group):
+    if layout is not Arrangement.OTHER and not schema.stated and not index and _may_be_coordinates(schema, group):
         return replace(
             schema,
             doubt=f"has shape {list(shape)}, and may hold coordinates and not pixels; for boxes put "
@@ -223,7 +225,8 @@ def _after_image_operation(operation: Operation, schema: Schema, first: Schema) 
         alike = schema is first or (sides == first.sides and -1 not in sides)
         sides = (op.size.height, op.size.width) if alike and op.HasField("size") else (-1, -1)
     return replace(
-        schema, shape={Layout.HWC: (*sides, channels), Layout.CHW: (channels, *sides)}.get(schema.layout, sides)
+        schema,
+        shape={Arrangement.HWC: (*sides, channels), Arrangement.CHW: (channels, *sides)}.get(schema.layout, sides),
     )
 
 
@@ -238,7 +241,7 @@ def _truncated(schema: Schema, length: int) -> Schema:
 def _declared(schema: Schema, kind: Operation.Layout.Kind) -> Schema:
     if kind == Operation.Layout.UNCHANGED:
         return schema
-    layout, shape = Layout[Operation.Layout.Kind.Name(kind)], schema.shape
+    layout, shape = Arrangement[Operation.Layout.Kind.Name(kind)], schema.shape
     if shape is None:
         fits = True
     elif schema.stated:

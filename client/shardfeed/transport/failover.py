@@ -16,13 +16,13 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.cluster import fork_guard
 from shardfeed.cluster.connection import Connection, Deadline
-from shardfeed.cluster.routes import Peer, Table, pick_near, route
+from shardfeed.cluster.routes import Peer, RouteTable, pick_near, route
 from shardfeed.cluster.slots import SlotPool, slot_of
 from shardfeed.errors import BusyError, DataError, ShardfeedError, UnavailableError, from_rpc
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.makers import Makers, Versions
+from shardfeed.transport.parts import AskedRows
 from shardfeed.transport.parts import Part as Part
-from shardfeed.transport.parts import Rows
 from shardfeed.transport.retries import Want, Wants
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
 
@@ -101,7 +101,7 @@ class Reader:
     def __init__(
         self,
         connection: Connection,
-        tables: Sequence[Table],
+        tables: Sequence[RouteTable],
         spec: ReadSpec,
         pool: SlotPool,
         *,
@@ -125,7 +125,7 @@ class Reader:
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
         self._answered = False
 
-    def read(self, rows: Rows, steps: Sequence[int], stop: threading.Event) -> tuple[list[Part], dict[int, str]]:
+    def read(self, rows: AskedRows, steps: Sequence[int], stop: threading.Event) -> tuple[list[Part], dict[int, str]]:
         """Parts that cover the good rows, and the cause for the place of each bad one.
 
         A worker on this host that gives all the rows pads them too, by the sizes in `steps`.
@@ -171,7 +171,7 @@ class Reader:
         if difference or storage_failed:
             self._pass_over(call.peer, math.inf if difference else time.monotonic() - call.started)
 
-    def _timed_out(self, rows: Rows, cause: str, routed: bool) -> UnavailableError:
+    def _timed_out(self, rows: AskedRows, cause: str, routed: bool) -> UnavailableError:
         subject = self._tables[0].describe(int(rows.ids[0][0])) if routed else "a batch"
         notes = [f"on {table.conflict}" for table in self._tables if table.conflict]
         if self._makers.last_difference not in cause:

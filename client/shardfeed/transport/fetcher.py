@@ -16,7 +16,7 @@ from shardfeed.errors import DataError
 from shardfeed.transforms.output_schema import batch_schema
 from shardfeed.transport.failover import Costs, Reader
 from shardfeed.transport.makers import Makers
-from shardfeed.transport.parts import Part, Rows
+from shardfeed.transport.parts import AskedRows, Part
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BatchSpec, Column, ReadSpec
@@ -107,7 +107,7 @@ class Fetcher:
     ) -> Fetched:
         """`steps` gives the rows of each step, if they are to be padded."""
         count, mixed = len(positions), self.view.mixed
-        everything = Rows(np.arange(count), (), seeds, windows)
+        everything = AskedRows(np.arange(count), (), seeds, windows)
         parts: list[Part] = []
         bad: dict[int, str] = {}
         ids = np.empty(count, np.int64)
@@ -118,7 +118,7 @@ class Fetcher:
             ids[taken] = found.ids[0]
             if sources is not None:
                 sources[taken] = found.branch
-            rows = Rows(rows.places, found.ids, rows.seeds, rows.windows)
+            rows = AskedRows(rows.places, found.ids, rows.seeds, rows.windows)
             given, faults = self._readers[found.branch].read(rows, () if mixed else steps, stop)
             parts += given
             bad |= faults

@@ -13,7 +13,7 @@ BLOCK_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Rows:
+class AskedRows:
     """What to read. `places` says where each row belongs among those that the caller wants."""
 
     places: Ints
@@ -21,10 +21,10 @@ class Rows:
     seeds: Seeds | None = None
     windows: Ints | None = None  # rows x (start, length)
 
-    def __getitem__(self, rows: Ints | slice) -> Rows:
+    def __getitem__(self, rows: Ints | slice) -> AskedRows:
         seeds = None if self.seeds is None else self.seeds[rows]
         windows = None if self.windows is None else self.windows[rows]
-        return Rows(self.places[rows], tuple(ids[rows] for ids in self.ids), seeds, windows)
+        return AskedRows(self.places[rows], tuple(ids[rows] for ids in self.ids), seeds, windows)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import numpy as np
 from shardfeed.arrays import Ints
 from shardfeed.cluster.routes import Peer
 from shardfeed.errors import ConflictError, DataError, LimitError, UnavailableError
-from shardfeed.transport.parts import Part, Rows
+from shardfeed.transport.parts import AskedRows, Part
 from shardfeed.v1.worker_pb2 import BadSample
 
 
@@ -31,7 +31,7 @@ class Want:
     They keep the caller's order, since a reply that has all the rows is used as it lies.
     """
 
-    rows: Rows
+    rows: AskedRows
     asked: frozenset[str] = frozenset()
     patient: bool = True  # whether a worker that is not answering is waited for
     error: Exception | None = None  # to raise if no worker is left
@@ -43,12 +43,12 @@ class Want:
 class Wants:
     """The state of one read. It is over when `waiting` is empty: each row is then in `parts` or in `bad`."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: AskedRows) -> None:
         self.began = time.monotonic()
         self.waiting = [Want(rows)]
         self.parts: list[Part] = []
         self.bad: dict[int, str] = {}  # the cause, by place
-        self.setbacks: list[tuple[Rows, str]] = []  # waiting rows that met a fault which may pass
+        self.setbacks: list[tuple[AskedRows, str]] = []  # waiting rows that met a fault which may pass
 
     def rules_out(self, want: Want, peer: Peer) -> bool:
         """Whether this worker is not to be asked for these rows."""

@@ -24,7 +24,7 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.batch import Batch
 from shardfeed.device import casts
-from shardfeed.device.arrival import Recipe
+from shardfeed.device.arrival import Arrival
 from shardfeed.device.cuda import kernel
 from shardfeed.device.cuda.discovery import Gpu, compiling, gpu_number, load_cupy
 from shardfeed.device.cuda.pinned import Pinner, aligned, all_pinned, spans_of
@@ -92,7 +92,7 @@ class _ForeignStream:
 class CudaDelivery:
     """Each `deliver` finds its own GPU, since a script may set the current one after making its loaders."""
 
-    def __init__(self, device: str, recipe: Recipe, framework: Framework | None) -> None:
+    def __init__(self, device: str, recipe: Arrival, framework: Framework | None) -> None:
         with compiling():
             load_cupy().cuda.nvrtc.getVersion()
         self._device, self._recipe, self._framework = device, recipe, framework
@@ -120,7 +120,7 @@ class CudaDelivery:
 class _Lane:
     """The stream, memory and kernels that serve one GPU."""
 
-    def __init__(self, gpu: Gpu, recipe: Recipe, framework: Framework | None) -> None:
+    def __init__(self, gpu: Gpu, recipe: Arrival, framework: Framework | None) -> None:
         self._cupy = load_cupy()
         self._cuda = self._cupy.cuda
         self._gpu, self._recipe, self._framework = gpu, recipe, framework

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from shardfeed.arrays import Ints
-from shardfeed.order.by_length.packed_rows import Rows
+from shardfeed.order.by_length.packed_rows import PackedRows
 from shardfeed.order.by_length.windows import windows
 from shardfeed.order.cuts import bounds_of, runs
 from shardfeed.order.epoch import Epoch
@@ -22,7 +22,7 @@ from shardfeed.order.steps import Cursor
 _WINDOW = 2**16
 
 
-def best_fit_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], cursor: Cursor) -> Iterator[Rows]:
+def best_fit_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], cursor: Cursor) -> Iterator[PackedRows]:
     """The rows after `cursor`, a window at a time, shuffled within it."""
     width, separator, skip = order.pack or 0, int(order.pack_separator is not None), cursor.skip
     for window in windows(epoch, measure, _WINDOW, cursor.offset):
@@ -40,7 +40,7 @@ def best_fit_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], c
         turns = epoch.shuffled(len(counts), window.start)[skip:]
         entries = by_row[runs(bounds[turns], counts[turns])[0]]
         chosen = samples[entries]
-        yield Rows(
+        yield PackedRows(
             counts[turns],
             np.full(len(turns), window.start),
             np.arange(skip, len(counts)),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from shardfeed.arrays import Ints
-from shardfeed.order.by_length.packed_rows import Rows
+from shardfeed.order.by_length.packed_rows import PackedRows
 from shardfeed.order.by_length.windows import windows
 from shardfeed.order.cuts import runs
 from shardfeed.order.epoch import Epoch
@@ -25,7 +25,9 @@ def concatenated_count(order: Order, samples: int, length: int) -> int:
     return -(-max(tokens - order.pack_overlap, 1) // ((order.pack or 0) - order.pack_overlap))
 
 
-def concatenated_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], cursor: Cursor) -> Iterator[Rows]:
+def concatenated_rows(
+    order: Order, epoch: Epoch, measure: Callable[[Ints], Ints], cursor: Cursor
+) -> Iterator[PackedRows]:
     """The rows after `cursor`. Only the epoch's last one can be short."""
     width, overlap, separator = order.pack or 0, int(order.pack_overlap), int(order.pack_separator is not None)
     stride = width - overlap
@@ -51,7 +53,7 @@ def concatenated_rows(order: Order, epoch: Epoch, measure: Callable[[Ints], Ints
             origin = end - sizes[samples]
             begin, stop = np.maximum(origin, left), np.minimum(end, left + width)
             starts, separators = begin - origin, (stop == end) & bool(separator)
-            yield Rows(
+            yield PackedRows(
                 counts,
                 places[firsts],
                 starts[bounds[:-1]],

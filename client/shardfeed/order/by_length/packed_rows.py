@@ -18,7 +18,7 @@ from shardfeed.order.options import Order
 from shardfeed.order.steps import Cursor, Pieces, Steps, Totals
 
 
-class Rows(NamedTuple):
+class PackedRows(NamedTuple):
     """Consecutive rows of an epoch. The first three arrays are per row, and the rest per piece, row after row."""
 
     counts: Ints
@@ -33,11 +33,11 @@ class Rows(NamedTuple):
 
 
 def row_steps(
-    order: Order, epoch: Epoch, chunks: Iterator[Rows], cursor: Cursor, rank: int
+    order: Order, epoch: Epoch, chunks: Iterator[PackedRows], cursor: Cursor, rank: int
 ) -> Generator[Steps, None, Totals]:
     """Deals out the rows that follow `cursor`. A sample counts as dropped if any part of it is."""
     size, step = order.global_size, cursor.step
-    held: list[Rows] = []
+    held: list[PackedRows] = []
     count = 0
     for chunk in chunks:
         held.append(chunk)
@@ -62,16 +62,16 @@ def row_steps(
     return Totals(step + cuts.steps, dropped)
 
 
-def _join(chunks: Sequence[Rows]) -> Rows:
-    return Rows._make(np.concatenate(arrays) for arrays in zip(*chunks, strict=True))
+def _join(chunks: Sequence[PackedRows]) -> PackedRows:
+    return PackedRows._make(np.concatenate(arrays) for arrays in zip(*chunks, strict=True))
 
 
-def _after(rows: Rows, count: int) -> Rows:
+def _after(rows: PackedRows, count: int) -> PackedRows:
     pieces = rows.counts[:count].sum()
-    return Rows._make(array[count if number < 3 else pieces :] for number, array in enumerate(rows))
+    return PackedRows._make(array[count if number < 3 else pieces :] for number, array in enumerate(rows))
 
 
-def _steps(order: Order, epoch: Epoch, rows: Rows, cuts: Cuts, first_step: int, rank: int) -> Steps:
+def _steps(order: Order, epoch: Epoch, rows: PackedRows, cuts: Cuts, first_step: int, rank: int) -> Steps:
     edges = cuts.edges(0, cuts.steps)
     own, valid, row_bounds = deal(order, edges, rank, order.world_size)
     counts = rows.counts[own]

@@ -14,7 +14,7 @@ from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH, MAX_JOBS, MAX_WORLD_SIZE, Membership
 from shardfeed_services.coordinator.jobs.models import EpochInfo, JobInfo, StepInfo
 from shardfeed_services.coordinator.jobs.record import Record
-from shardfeed_services.coordinator.jobs.store import Store, Stored
+from shardfeed_services.coordinator.jobs.store import JobStore, StoredJob
 from shardfeed_services.coordinator.rest.paging import Page, Paging
 
 _SUMMARIES = 100
@@ -28,7 +28,7 @@ class Jobs(jobs_pb2_grpc.JobsServicer):
     """The Jobs service. `cluster` reads views and lengths as any client does."""
 
     def __init__(self, redis: redis.Redis, cluster: Callable[[], Cluster], max_jobs: int = MAX_JOBS) -> None:
-        self._store = Store(redis)
+        self._store = JobStore(redis)
         self._membership = Membership(self._store, cluster, max_jobs)
         self._record = Record(self._store, cluster)
 
@@ -114,5 +114,5 @@ class Jobs(jobs_pb2_grpc.JobsServicer):
         jobs = [stored.job for stored in self._record.running()]
         return {digest for job in jobs for digest in (*references(job.view)[1], job.order.weights) if digest}
 
-    def _describe(self, stored: Stored) -> JobInfo:
+    def _describe(self, stored: StoredJob) -> JobInfo:
         return JobInfo.of(stored, self._store.ranks(stored.job), self._store.verdict(stored.job))

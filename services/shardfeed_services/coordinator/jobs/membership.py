@@ -16,7 +16,7 @@ from shardfeed.loader.stats import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs import verdicts
-from shardfeed_services.coordinator.jobs.store import Change, Store, Stored, epochs_kept
+from shardfeed_services.coordinator.jobs.store import Change, JobStore, StoredJob, epochs_kept
 
 if TYPE_CHECKING:
     from shardfeed.cluster.client import Cluster
@@ -36,7 +36,7 @@ _EPOCHS_JUDGED = 2 * wire.SKIPS_LISTED
 class Membership:
     """Every change to a job."""
 
-    def __init__(self, store: Store, cluster: Callable[[], Cluster], max_jobs: int) -> None:
+    def __init__(self, store: JobStore, cluster: Callable[[], Cluster], max_jobs: int) -> None:
         self._store = store
         self._cluster = cluster
         self._max_jobs = max_jobs
@@ -122,7 +122,7 @@ class Membership:
             stored.job.offset.CopyFrom(request.offset)
             change.put(stored.job, stored.silent, stored.now)
 
-    def _starts_afresh(self, stored: Stored, request: pb.JoinRequest, difference: str | None) -> bool:
+    def _starts_afresh(self, stored: StoredJob, request: pb.JoinRequest, difference: str | None) -> bool:
         """Whether the job is over and the newcomer takes its name. Raises if it can neither do so nor join."""
         if difference is None:
             draws = request.generated_name and request.order.draw_seed and not request.HasField("held_seed")
@@ -178,7 +178,7 @@ class Membership:
         return [status for other in alike for rank, status in self._store.ranks(other).items() if rank not in ranks]
 
 
-def _runs(stored: Stored | None, ranks: Collection[pb.RankStatus]) -> bool:
+def _runs(stored: StoredJob | None, ranks: Collection[pb.RankStatus]) -> bool:
     return stored is not None and verdicts.is_running(stored.now, ranks, stored.silent_seen)
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs import verdicts
-from shardfeed_services.coordinator.jobs.store import Stored
+from shardfeed_services.coordinator.jobs.store import StoredJob
 
 
 class RankInfo(BaseModel):
@@ -75,7 +75,7 @@ class JobInfo(BaseModel):
     ranks: list[RankInfo] = Field(description="Those that have joined, in order.")
 
     @classmethod
-    def of(cls, stored: Stored, statuses: Mapping[int, pb.RankStatus], verdict: pb.Verdict | None) -> Self:
+    def of(cls, stored: StoredJob, statuses: Mapping[int, pb.RankStatus], verdict: pb.Verdict | None) -> Self:
         """Sums up the ranks."""
         job = stored.job
         ranks = [RankInfo.of(statuses[rank], stored.now) for rank in sorted(statuses)]

@@ -18,7 +18,7 @@ from shardfeed.order.plan import Plan
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed_services.coordinator.jobs import verdicts
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
-from shardfeed_services.coordinator.jobs.store import Store, Stored
+from shardfeed_services.coordinator.jobs.store import JobStore, StoredJob
 from shardfeed_services.coordinator.read_limit import READ_SECONDS, Turns
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ _MAX_COUNT = 2**64 - 1
 class Record:
     """Reads only."""
 
-    def __init__(self, store: Store, cluster: Callable[[], Cluster]) -> None:
+    def __init__(self, store: JobStore, cluster: Callable[[], Cluster]) -> None:
         self._store = store
         self._cluster = cluster
         self._turns = Turns("steps")
 
-    def running(self) -> list[Stored]:
+    def running(self) -> list[StoredJob]:
         """The jobs that some rank seems to be in still, the latest first."""
         return [
             stored

@@ -39,7 +39,7 @@ def epochs_kept(world_size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredJob:
     """A job as it was at `now`."""
 
     job: pb.Job
@@ -53,20 +53,20 @@ class Stored:
         return self.seen if self.silent else None
 
 
-class Store:
+class JobStore:
     """Reads and writes jobs, and decides nothing."""
 
     def __init__(self, client: redis.Redis) -> None:
         self._redis: Any = client
 
-    def find(self, name: str) -> tuple[Stored | None, float]:
+    def find(self, name: str) -> tuple[StoredJob | None, float]:
         """The job, if there is one, and the time."""
         pipe = self._redis.pipeline()
         data, seen, (seconds, micros) = pipe.get(_key("job", name)).zscore(_INDEX, name).time().execute()
         now = seconds + micros / 1e6
         return _stored(data, seen or 0.0, now) if data else None, now
 
-    def get(self, name: str, run: str = "") -> Stored:
+    def get(self, name: str, run: str = "") -> StoredJob:
         """The job, which must still be `run` if that is given."""
         stored, _ = self.find(name)
         if stored is None or run not in ("", stored.job.run):
@@ -78,7 +78,7 @@ class Store:
         pipe = self._redis.pipeline().zremrangebyscore(_INDEX, "-inf", self._redis.time()[0] - RETENTION_SECONDS)
         return [name.decode() for name in pipe.zrange(_INDEX, 0, -1).execute()[1]]
 
-    def oldest_first(self) -> Iterator[tuple[str, Stored | None, list[pb.RankStatus]]]:
+    def oldest_first(self) -> Iterator[tuple[str, StoredJob | None, list[pb.RankStatus]]]:
         """Each job's name, its record unless that has expired, and its ranks. They are read a few at a time."""
         whole, micros = self._redis.time()
         now, after = whole + micros / 1e6, "-inf"
@@ -97,7 +97,7 @@ class Store:
         """How many jobs there are."""
         return int(self._redis.zcard(_INDEX))
 
-    def recent(self, seconds: float) -> list[Stored]:
+    def recent(self, seconds: float) -> list[StoredJob]:
         """The jobs heard of within the last `seconds`, the latest first."""
         whole, micros = self._redis.time()
         now = whole + micros / 1e6
@@ -141,7 +141,9 @@ class Store:
         result: T = self._redis.transaction(attempt, _key("job", name), value_from_callable=True)
         return result
 
-    def report(self, stored: Stored, status: pb.RankStatus | None = None, epochs: Sequence[pb.RankEpoch] = ()) -> int:
+    def report(
+        self, stored: StoredJob, status: pb.RankStatus | None = None, epochs: Sequence[pb.RankEpoch] = ()
+    ) -> int:
         """Notes a sign of life, with a rank's progress if there is any. Gives the number of ranks that have joined."""
         job = stored.job
         pipe = self._redis.pipeline()
@@ -202,9 +204,9 @@ class Change:
         self._pipe.zrem(_INDEX, job.name)
 
 
-def _stored(data: bytes, seen: float, now: float) -> Stored:
+def _stored(data: bytes, seen: float, now: float) -> StoredJob:
     record = pb.JobRecord.FromString(data)
-    return Stored(record.job, record.silent, seen, now)
+    return StoredJob(record.job, record.silent, seen, now)
 
 
 def _key(kind: str, name: str) -> str:

@@ -26,7 +26,7 @@ _FRESH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Table:
+class DatasetRoutes:
     """A dataset's routes, by cell."""
 
     cells: list[Cell]
@@ -71,10 +71,10 @@ class Routing:
         self._workers = workers
         self._lock = threading.Lock()  # so that a change is worked out by one caller, not by every rank
         self._live = functools.lru_cache(1)(self._read_live)
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, DatasetRoutes] = {}
         self._made_for: object = None  # the revision and the live workers
 
-    def table(self, dataset_id: str) -> Table:
+    def table(self, dataset_id: str) -> DatasetRoutes:
         """The routes of one version of a dataset."""
         revision = self._db.get(REVISION)
         self._datasets.get(dataset_id)
@@ -97,7 +97,7 @@ class Routing:
     def _read_live(self, *_cache_key: object) -> tuple[tuple[str, str, str], ...]:
         return tuple((it.id, it.instance, it.state) for it in self._workers.all() if it.up)
 
-    def _work_out(self, dataset_id: str) -> Table:
+    def _work_out(self, dataset_id: str) -> DatasetRoutes:
         dataset = self._datasets.get(dataset_id)
         workers = {it.id: it for it in self._workers.all() if it.up}
         holdings = self._workers.holdings(dataset_id, workers.values())
@@ -122,7 +122,7 @@ class Routing:
                 )
             )
         assigned = Counter(route.workers[0] for cell in cells for route in cell.routes if route.workers)
-        return Table(cells, messages, conflicts, assigned, sum(not route.workers for route in cells[0].routes))
+        return DatasetRoutes(cells, messages, conflicts, assigned, sum(not route.workers for route in cells[0].routes))
 
     def _decide(self, dataset: Dataset, readable: dict[str, frozenset[int]], drained: list[str]) -> list[Cell]:
         """The first coordinator to see a change moves the shards, and the others take its word."""

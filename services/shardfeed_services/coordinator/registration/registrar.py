@@ -23,7 +23,7 @@ from shardfeed_services.coordinator.registration.survey import POLL_SECONDS, WOR
 from shardfeed_services.coordinator.store.clock import Timing
 from shardfeed_services.coordinator.store.database import Database, claim
 from shardfeed_services.coordinator.store.datasets import Datasets
-from shardfeed_services.coordinator.store.naming import Entry, Place, check_name, choose_name, list_some
+from shardfeed_services.coordinator.store.naming import Named, Place, check_name, choose_name, list_some
 from shardfeed_services.coordinator.store.workers import Workers
 from shardfeed_services.merging import dataset_fingerprint, merge_fields
 
@@ -174,7 +174,7 @@ class Registrar:
         report(Progress(activity=activity))
         time.sleep(POLL_SECONDS)
 
-    def _latest(self, before: Entry | None, place: Place) -> Dataset | None:
+    def _latest(self, before: Named | None, place: Place) -> Dataset | None:
         """The latest version, if it was read in the same way."""
         same = before and before.place and before.place.reading == place.reading
         return self._datasets.get(before.dataset) if same and before and before.dataset else None
@@ -200,7 +200,7 @@ class Registrar:
             change.execute()
 
     def _add_version(
-        self, origin: Origin, name: str, before: Entry | None, place: Place, found: Survey, report: Report
+        self, origin: Origin, name: str, before: Named | None, place: Place, found: Survey, report: Report
     ) -> Dataset | None:
         """Scans, prepares and records, unless the content is that of the latest. None if the name changed hands."""
         latest = self._latest(before, place)

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.rest.dataset_routes import dataset_routes
-from shardfeed_services.coordinator.rest.guard import Guard
+from shardfeed_services.coordinator.rest.guard import RequestGuard
 from shardfeed_services.coordinator.rest.metrics import ClusterCollector
 from shardfeed_services.coordinator.rest.problems import PROBLEMS, handle_errors
 from shardfeed_services.coordinator.rest.status import Status, read_status
@@ -28,7 +28,7 @@ _DASHBOARD = {
 }
 
 
-def build_app(state: State, security: Security, serving: Callable[[], bool]) -> Guard:
+def build_app(state: State, security: Security, serving: Callable[[], bool]) -> RequestGuard:
     """`serving` says whether Redis answered when it was last asked."""
     app = FastAPI(
         title="Shardfeed",
@@ -58,7 +58,7 @@ def build_app(state: State, security: Security, serving: Callable[[], bool]) -> 
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]
-    return Guard(app, security, public={*_PROBES, *_DASHBOARD})
+    return RequestGuard(app, security, public={*_PROBES, *_DASHBOARD})
 
 
 def _constant(content: bytes, kind: str) -> Callable[[], Response]:

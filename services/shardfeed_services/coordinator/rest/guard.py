@@ -26,7 +26,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class RequestGuard:
     """Closed by default: a path needs the token unless it is in `public`, and only the admin may do more than GET."""
 
     def __init__(self, app: ASGIApp, security: Security, public: Collection[str]) -> None:

@@ -24,7 +24,7 @@ class Page(BaseModel, Generic[T]):
 
 
 @dataclass
-class Window:
+class PageRange:
     """The stretch that was asked for."""
 
     offset: int = 0
@@ -40,8 +40,8 @@ class Window:
 async def _window(
     offset: Annotated[int, Query(ge=0, description="How many items to skip.")] = 0,
     limit: Annotated[int, Query(ge=1, le=MAX_LIMIT, description="How many to give at most.")] = 100,
-) -> Window:
-    return Window(offset, limit)
+) -> PageRange:
+    return PageRange(offset, limit)
 
 
-Paging = Annotated[Window, Depends(_window)]
+Paging = Annotated[PageRange, Depends(_window)]

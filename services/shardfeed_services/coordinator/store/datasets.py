@@ -15,7 +15,7 @@ from shardfeed.v1.view_pb2 import View
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.store.clock import Timing, read_clock
 from shardfeed_services.coordinator.store.database import Database, claim
-from shardfeed_services.coordinator.store.naming import Entry, Place, check_name
+from shardfeed_services.coordinator.store.naming import Named, Place, check_name
 from shardfeed_services.coordinator.store.workers import holdings_key, revise
 
 _NAMES = "shardfeed:names"  # name -> Entry
@@ -62,18 +62,18 @@ class Datasets:
         """Of every version of every dataset, the newest first."""
         return [it.decode() for it in self._db.zrevrange(_ORDER, 0, -1)]
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Named]:
         """Every dataset and saved view, in order of name."""
-        return {name.decode(): Entry.model_validate_json(it) for name, it in sorted(self._db.hgetall(_NAMES).items())}
+        return {name.decode(): Named.model_validate_json(it) for name, it in sorted(self._db.hgetall(_NAMES).items())}
 
     def latest(self) -> dict[str, str]:
         """The id of each dataset's latest version, in order of name."""
         return {name: entry.dataset for name, entry in self.entries().items() if entry.dataset}
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> Named | None:
         """What a name stands for, if anything."""
         stored = self._db.hget(_NAMES, name)
-        return Entry.model_validate_json(stored) if stored else None
+        return Named.model_validate_json(stored) if stored else None
 
     def lookup(self, name: str) -> View:
         """The view that a name stands for."""
@@ -112,7 +112,7 @@ class Datasets:
         if not self._db.hexists(_MESSAGES, dataset_id):
             self._db.sadd(_DELETED, dataset_id)
 
-    def commit(self, dataset: Dataset, place: Place, before: Entry | None, also: Callable[[Database], None]) -> bool:
+    def commit(self, dataset: Dataset, place: Place, before: Named | None, also: Callable[[Database], None]) -> bool:
         """Makes this the latest version, along with `also`. False if its name no longer stands for `before`."""
 
         def attempt(change: Database) -> bool:
@@ -208,7 +208,7 @@ class Datasets:
         change.hset(_PLACES, dataset.id, place.model_dump_json())
         revise(change).zadd(_ORDER, {dataset.id: registered})
         if latest:
-            change.hset(_NAMES, dataset.name, Entry(dataset=dataset.id, place=place).model_dump_json())
+            change.hset(_NAMES, dataset.name, Named(dataset=dataset.id, place=place).model_dump_json())
 
     def _read_message(self, dataset_id: str) -> Dataset:
         return Dataset.FromString(self._read(_MESSAGES, dataset_id))
@@ -229,9 +229,9 @@ def _replace_dataset(message: Message, old_id: str, new_id: str) -> None:
                 _replace_dataset(inner, old_id, new_id)
 
 
-def _entry_of(view: View) -> Entry:
-    return Entry(view=view.SerializeToString(deterministic=True).hex())
+def _entry_of(view: View) -> Named:
+    return Named(view=view.SerializeToString(deterministic=True).hex())
 
 
-def _view(entry: Entry) -> View:
+def _view(entry: Named) -> View:
     return View(dataset=entry.dataset) if entry.dataset else View.FromString(bytes.fromhex(entry.view or ""))

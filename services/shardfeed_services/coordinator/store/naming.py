@@ -40,7 +40,7 @@ class Place(BaseModel):
         return self.resolved == other.resolved or self.given == other.given
 
 
-class Entry(BaseModel):
+class Named(BaseModel):
     """What a name stands for: a dataset's latest version, or a saved view."""
 
     dataset: str | None = None
@@ -72,7 +72,7 @@ def fixed_part(pattern: str) -> str:
     return head[: head.rfind("/") + 1] if rest else head
 
 
-def choose_name(asked: str, place: Place, entry: Callable[[str], Entry | None]) -> tuple[str, Entry | None]:
+def choose_name(asked: str, place: Place, entry: Callable[[str], Named | None]) -> tuple[str, Named | None]:
     """The name under which `place` is registered, and what it stands for so far.
 
     A default name is the last part of the path. If other data or other options have it, it gets a suffix.

@@ -18,7 +18,7 @@ from shardfeed.v1.catalog_pb2_grpc import CatalogStub
 from shardfeed.v1.dataset_pb2 import Origin, Source
 from shardfeed_services.worker.catalog import transfer
 from shardfeed_services.worker.catalog.scanning import hash_unchanged
-from shardfeed_services.worker.catalog.store import Store
+from shardfeed_services.worker.catalog.store import IndexStore
 from shardfeed_services.worker.index.guard import Uncompared
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
 
@@ -29,7 +29,7 @@ _MAX_MISSES = 16
 log = logging.getLogger(__name__)
 
 
-def send_index(store: Store, source: Source, origin: Origin) -> Iterator[pb.IndexChunk]:
+def send_index(store: IndexStore, source: Source, origin: Origin) -> Iterator[pb.IndexChunk]:
     """Answers CopyIndex. The record comes first, so that a receiver can decline the index."""
     copies = sorted((it for it in store.copies(source, origin) if it.holds(source)), key=lambda it: it.digests is None)
     if (index := next(filter(None, map(store.open, copies)), None)) is None:
@@ -38,7 +38,7 @@ def send_index(store: Store, source: Source, origin: Origin) -> Iterator[pb.Inde
     yield from transfer.send(index.entry)
 
 
-def registered_hash(store: Store, source: Source, origin: Origin) -> Iterator[pb.SourceHash]:
+def registered_hash(store: IndexStore, source: Source, origin: Origin) -> Iterator[pb.SourceHash]:
     """Answers HashSource."""
     if not (known := _known_hash(store, source, origin)):
         if (index := store.registered(source, origin)) is None:
@@ -51,7 +51,7 @@ def registered_hash(store: Store, source: Source, origin: Origin) -> Iterator[pb
 class Copies:
     """The search for one dataset's sources."""
 
-    def __init__(self, store: Store, connection: Connection, origin: Origin, peers: Sequence[str]) -> None:
+    def __init__(self, store: IndexStore, connection: Connection, origin: Origin, peers: Sequence[str]) -> None:
         self.peers = list(peers)
         """Those that have answered whenever they were asked for a hash."""
         self._store = store
@@ -163,14 +163,14 @@ class Copies:
         return None
 
 
-def _known_hash(store: Store, registered: Source, origin: Origin) -> str | None:
+def _known_hash(store: IndexStore, registered: Source, origin: Origin) -> str | None:
     return next(
         (it.layout["whole"] for it in store.copies(registered, origin) if it.holds(registered) and it.layout["whole"]),
         None,
     )
 
 
-def _with_hash(store: Store, index: SourceIndex, origin: Origin) -> Copy:
+def _with_hash(store: IndexStore, index: SourceIndex, origin: Origin) -> Copy:
     """A record of the same files that has the hash of all their samples."""
     own = index.copy.layout
     with store.entries.turn(f"hash-{own['state']}", index.source.path) as drafts:

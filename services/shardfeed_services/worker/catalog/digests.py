@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from shardfeed.errors import BusyError, ShardfeedError
 from shardfeed.v1.dataset_pb2 import Origin, Source
-from shardfeed_services.worker.catalog.store import Store, take_digests
+from shardfeed_services.worker.catalog.store import IndexStore, take_digests
 from shardfeed_services.worker.index.source_index import Copy
 
 # Up to this much is read at once, and `register` waits for it for as long as a fast disk takes.
@@ -26,7 +26,9 @@ _SPELL_SECONDS = 0.05
 log = logging.getLogger(__name__)
 
 
-def begin_digests(store: Store, origin: Origin, wanting: Sequence[tuple[Source, int]], stop: threading.Event) -> None:
+def begin_digests(
+    store: IndexStore, origin: Origin, wanting: Sequence[tuple[Source, int]], stop: threading.Event
+) -> None:
     """Has a thread read these sources, each given with its size, until it is done or `stop` is set."""
     eager = sum(size for _, size in wanting) <= EAGER_BYTES
     sources = [source for source, _ in wanting]
@@ -36,7 +38,7 @@ def begin_digests(store: Store, origin: Origin, wanting: Sequence[tuple[Source, 
     thread.join(_EAGER_SECONDS * eager)
 
 
-def known_digests(store: Store, source: Source, origin: Origin, state: str) -> Copy | None:
+def known_digests(store: IndexStore, source: Source, origin: Origin, state: str) -> Copy | None:
     """A record that has the digests of the files which were in this state."""
     return next(
         (it for it in store.copies(source, origin) if it.layout["state"] == state and it.digests is not None), None
@@ -57,7 +59,7 @@ class _Pace:
             self._since = time.monotonic()
 
 
-def _take(store: Store, origin: Origin, sources: Sequence[Source], pace: _Pace) -> None:
+def _take(store: IndexStore, origin: Origin, sources: Sequence[Source], pace: _Pace) -> None:
     def elsewhere() -> None:
         raise BusyError("another thread or worker is at it")
 

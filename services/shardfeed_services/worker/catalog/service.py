@@ -25,9 +25,9 @@ from shardfeed_services.worker.catalog.copies import Copies, registered_hash, se
 from shardfeed_services.worker.catalog.digests import begin_digests, known_digests
 from shardfeed_services.worker.catalog.discovery import find_sources
 from shardfeed_services.worker.catalog.retries import Shortfall, glance
-from shardfeed_services.worker.catalog.store import Store, summary
+from shardfeed_services.worker.catalog.store import IndexStore, summary
 from shardfeed_services.worker.formats.base import Probe
-from shardfeed_services.worker.index.columns import Layout
+from shardfeed_services.worker.index.columns import Manifest
 from shardfeed_services.worker.index.guard import OwnPart, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
@@ -55,7 +55,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
     def __init__(self, home: Path, roots: Roots, connection: Connection) -> None:
         self._roots = roots
         self._connection = connection
-        self._store = Store(home, roots)
+        self._store = IndexStore(home, roots)
         self._prepared: dict[str, _Prepared] = {}
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:
@@ -108,7 +108,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         """Makes readable each source that this worker has with the registered content. Safe to repeat."""
         holding, shortfall, earlier = pb.Holding(dataset=dataset.id), Shortfall(), self._prepared.get(dataset.id)
         copies = Copies(self._store, self._connection, dataset.origin, peers)
-        held: dict[int, Layout] = {}
+        held: dict[int, Manifest] = {}
         without_digests = []
         for position, source in enumerate(dataset.sources):
             seen = glance(source.path) if self._roots.contain(source.path) else None  # first, so no change is missed
@@ -175,7 +175,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         except KeyError:
             raise UnavailableError(f"this worker has not prepared the dataset {dataset_id}") from None
 
-    def _open(self, dataset: Dataset, held: dict[int, Layout], copies: Copies) -> Index:
+    def _open(self, dataset: Dataset, held: dict[int, Manifest], copies: Copies) -> Index:
         store, states = self._store, {position: each["state"] for position, each in held.items()}
 
         @cachetools.cached(cachetools.TTLCache(_DIGESTS_KEPT, _DIGESTS_SECONDS), lock=threading.Lock())

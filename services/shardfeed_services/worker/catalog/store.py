@@ -26,7 +26,7 @@ from shardfeed_services.worker.catalog.fingerprint import WHOLE_BYTES
 from shardfeed_services.worker.catalog.holds import Holds
 from shardfeed_services.worker.formats import scanner_version
 from shardfeed_services.worker.index.blobs import Blob
-from shardfeed_services.worker.index.columns import Layout, Tables
+from shardfeed_services.worker.index.columns import Manifest, Tables
 from shardfeed_services.worker.index.entries import Entries, Entry
 from shardfeed_services.worker.index.files import DIGEST_BYTES, File, FilesWriter, Inspector, digest_of
 from shardfeed_services.worker.index.merge import merge
@@ -39,7 +39,7 @@ def _unheard(done: int, total: int) -> None:
     pass
 
 
-class Store:
+class IndexStore:
     """Builds and finds indexes. Safe for threads, and for any number of workers on one home."""
 
     def __init__(self, home: Path, roots: Roots) -> None:
@@ -142,7 +142,7 @@ class Store:
         shelf = copy.entry.key.rpartition("/")[0]
         return Copy(self.entries.commit(shelf, copy.layout | parts | changes, drafts / "copy"))
 
-    def merge(self, dataset: pb.Dataset, held: Mapping[int, Layout]) -> Entry:
+    def merge(self, dataset: pb.Dataset, held: Mapping[int, Manifest]) -> Entry:
         """The dataset's index over the sources at these positions, each given by `summary`. The dataset holds it."""
         name = _hash([dataset.fingerprint, [(position, it["index"], it["state"]) for position, it in held.items()]])
         needed = {it["index"] for it in held.values()}
@@ -177,8 +177,8 @@ class Store:
         return self._digests[file]
 
 
-def summary(index: SourceIndex) -> Layout:
-    """What `Store.merge` needs to know of a source. Unlike the index, it holds no descriptor."""
+def summary(index: SourceIndex) -> Manifest:
+    """What `IndexStore.merge` needs to know of a source. Unlike the index, it holds no descriptor."""
     copy = index.copy
     return {"copy": copy.entry.key, "index": index.entry.key, "state": copy.layout["state"], "at": index.entry.folder}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
-from shardfeed_services.worker.catalog.store import Store
+from shardfeed_services.worker.catalog.store import IndexStore
 from shardfeed_services.worker.index.entries import Entries
 from shardfeed_services.worker.index.source_index import Copy
 
@@ -14,7 +14,7 @@ UNUSED_SECONDS = 30 * 24 * 3600.0
 _UNRECORDED_SECONDS = 24 * 3600.0
 
 
-def delete(store: Store, dataset_id: str) -> None:
+def delete(store: IndexStore, dataset_id: str) -> None:
     """Removes what a deleted dataset held and no other does. Of the workers on one home, the last to call does it."""
     store.holds.release(dataset_id)
     unused = set()
@@ -28,7 +28,7 @@ def delete(store: Store, dataset_id: str) -> None:
         _remove_copies(store.entries, lambda copy: copy.layout["index"] in unused)
 
 
-def sweep(store: Store) -> None:
+def sweep(store: IndexStore) -> None:
     """Removes what no running worker uses, if its data has gone or if it has long been unused.
 
     Deleting a dataset is not enough: a worker may be down at the time, and a local cluster just ends.

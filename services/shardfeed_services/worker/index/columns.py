@@ -25,7 +25,7 @@ _FEW_RUNS = 64
 _LONG_RUN = 4096
 _MAX_STEP = 1 << 62
 
-Layout: TypeAlias = dict[str, Any]
+Manifest: TypeAlias = dict[str, Any]
 """How a manifest describes something that is stored."""
 
 
@@ -90,7 +90,7 @@ class ColumnWriter:
         for piece in column.pieces():
             self.extend(piece, shift)
 
-    def finish(self) -> Layout:
+    def finish(self) -> Manifest:
         """Stores it, and says how `Column` can find it."""
         self._flush()
         if self._table is None:
@@ -148,7 +148,7 @@ class ColumnWriter:
 class Column:
     """A stored column of integers. Rows are not checked."""
 
-    def __init__(self, layout: Layout, tables: Array) -> None:
+    def __init__(self, layout: Manifest, tables: Array) -> None:
         self.rows: int = layout["rows"]
         self._runs = [Run(*run) for run in layout.get("runs", ())]
         self._table: Array | None = None
@@ -239,7 +239,7 @@ class StringsWriter:
             self._data.write(strings.data[start : start + CHUNK_BYTES])
         self.rows += len(strings)
 
-    def finish(self) -> Layout:
+    def finish(self) -> Manifest:
         """Stores it, and says how `Strings` can find it."""
         ends = self._ends.finish()
         at = self._tables.blob.size
@@ -251,7 +251,7 @@ class StringsWriter:
 class Strings:
     """A stored column of strings of bytes."""
 
-    def __init__(self, layout: Layout, tables: Array) -> None:
+    def __init__(self, layout: Manifest, tables: Array) -> None:
         self.ends = Column(layout["ends"], tables)
         self.data = tables.data[layout["at"] : layout["at"] + layout["size"]]
 

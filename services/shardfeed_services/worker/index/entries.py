@@ -24,7 +24,7 @@ from filelock import FileLock, Timeout
 from shardfeed.arrays import Array
 from shardfeed.errors import AccessError, BusyError, LimitError
 from shardfeed_services.worker.index.blobs import Part, map_part
-from shardfeed_services.worker.index.columns import Layout
+from shardfeed_services.worker.index.columns import Manifest
 from shardfeed_services.worker.index.files import File, digest_of, file_of
 
 VERSION = 2
@@ -42,14 +42,14 @@ class Entry:
     """An entry that has been opened, or a draft of one, which has no key. Its manifest and tables are sound."""
 
     key: str
-    layout: Layout
+    layout: Manifest
     folder: Path
     tables: Array
     tables_file: File | None = None
     """The tables as they were when they were checked, unless they lie in the manifest."""
 
     @classmethod
-    def of_draft(cls, layout: Layout, folder: Path) -> Entry:
+    def of_draft(cls, layout: Manifest, folder: Path) -> Entry:
         return cls("", layout, folder, map_part(folder, layout["tables"]))
 
     def size(self, part: Part) -> int:
@@ -64,18 +64,18 @@ class Entry:
         return None
 
 
-def encode(layout: Layout) -> bytes:
+def encode(layout: Manifest) -> bytes:
     """A manifest's bytes."""
     body: bytes = msgpack.packb(layout)
     return _MAGIC + hashlib.sha256(body).digest() + body
 
 
-def decode(data: bytes) -> Layout | None:
+def decode(data: bytes) -> Manifest | None:
     """The inverse of `encode`; None for a manifest that is damaged or of another version."""
     body = data[_HEAD_BYTES:]
     if data[:_HEAD_BYTES] != _MAGIC + hashlib.sha256(body).digest():
         return None
-    layout: Layout = msgpack.unpackb(body)
+    layout: Manifest = msgpack.unpackb(body)
     return layout
 
 
@@ -118,7 +118,7 @@ class Entries:
         """Opens an entry, or gives None if there is no sound one. Parts other than the tables are not read."""
         return next(filter(None, (self._load(layer, key) for layer in self._layers)), None)
 
-    def commit(self, shelf: str, layout: Layout, draft: Path, name: str | None = None) -> Entry:
+    def commit(self, shelf: str, layout: Manifest, draft: Path, name: str | None = None) -> Entry:
         """Stores `layout` and the parts in `draft`, under `name` or else a hash of them all.
 
         Parts reach the disk before the manifest names them. A manifest torn by a power cut fails its checksum.

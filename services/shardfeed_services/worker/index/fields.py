@@ -13,7 +13,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.blobs import as_bytes
-from shardfeed_services.worker.index.columns import ColumnWriter, Layout, Run, StringsWriter, Tables
+from shardfeed_services.worker.index.columns import ColumnWriter, Manifest, Run, StringsWriter, Tables
 
 if TYPE_CHECKING:
     from shardfeed_services.worker.index.inputs import Inputs
@@ -149,7 +149,7 @@ class FieldWriter:
         self._inputs.owned_bytes -= self._values.size
         self._inputs.owned[~self._values_file] = self._tables.new_blob()
 
-    def finish(self) -> Layout:
+    def finish(self) -> Manifest:
         """Stores its columns, and completes `field`: a dimension that never varied is no longer -1."""
         self.field.total_bytes, self.field.bad_count = self._total, self.bad_count
         self.field.shape[:] = self._declared if self._seen is None else self._seen

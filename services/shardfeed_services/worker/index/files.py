@@ -16,7 +16,7 @@ from shardfeed.errors import BusyError, DataError, UnavailableError
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.runtime.resources import shortage
 from shardfeed_services.worker.index.blobs import CHUNK_BYTES
-from shardfeed_services.worker.index.columns import Column, ColumnWriter, Layout, Strings, StringsWriter, Tables
+from shardfeed_services.worker.index.columns import Column, ColumnWriter, Manifest, Strings, StringsWriter, Tables
 from shardfeed_services.worker.storage.roots import Roots
 
 # In place of a size. A folder's `mtime_ns` is a hash of the names in it, so a new lock file is no change.
@@ -145,7 +145,7 @@ class FilesWriter:
         for column, other in zip(self._numbers, files.numbers, strict=True):
             column.copy(other)
 
-    def finish(self) -> Layout:
+    def finish(self) -> Manifest:
         """Stores it, and says how `Files` can find it."""
         numbers = {name: column.finish() for name, column in zip(_NUMBERS, self._numbers, strict=True)}
         return {"names": self._names.finish(), "targets": self._targets.finish(), **numbers}
@@ -154,7 +154,7 @@ class FilesWriter:
 class Files:
     """The stored records of files."""
 
-    def __init__(self, layout: Layout, tables: Array) -> None:
+    def __init__(self, layout: Manifest, tables: Array) -> None:
         self.names = Strings(layout["names"], tables)
         self.targets = Strings(layout["targets"], tables)
         self.numbers = [Column(layout[name], tables) for name in _NUMBERS]

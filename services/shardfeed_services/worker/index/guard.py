@@ -37,7 +37,7 @@ class OwnPart(NamedTuple):
         return File(os.path.join(self.folder, self.name), self.size, -1)
 
 
-class Guard:
+class FileGuard:
     """Safe for threads. Files go by their numbers in one merged index.
 
     `digest` gives the hash that a user's file had, if that is known. `damaged` is told of a part that is not sound.

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.index.columns import ColumnWriter, Layout, Run, StringsWriter, Tables
+from shardfeed_services.worker.index.columns import ColumnWriter, Manifest, Run, StringsWriter, Tables
 from shardfeed_services.worker.index.fields import BAD
 from shardfeed_services.worker.index.files import File, FilesWriter
 from shardfeed_services.worker.index.source_index import SourceIndex
 
 
-def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: Path) -> Layout:
+def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: Path) -> Manifest:
     """Writes the merged index of (position in the dataset, index) pairs, which it takes one at a time and in order.
 
     Its rows are the held samples, end to end. File i, for each field i, gathers the sources' small stored values.
@@ -93,7 +93,7 @@ class _Field:
         self._bad_rows.add(first_row)
         self._causes.add(b"no sample of its source has this field")
 
-    def finish(self) -> Layout:
+    def finish(self) -> Manifest:
         self._values.spill(b"\0")  # an empty file could not be mapped
         return {
             "values": self._values.finish(),

@@ -17,7 +17,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import Strings
 from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.files import File, Files
-from shardfeed_services.worker.index.guard import Guard, OwnPart
+from shardfeed_services.worker.index.guard import FileGuard, OwnPart
 from shardfeed_services.worker.index.inputs import base_of
 from shardfeed_services.worker.index.source_index import FieldColumns
 from shardfeed_services.worker.storage.roots import Roots
@@ -93,7 +93,7 @@ class Index:
             at = bisect_right(firsts, number) - 1
             return digest(held[at], number - firsts[at])
 
-        self.guard = Guard(roots, parts, digest_by_number, damaged)
+        self.guard = FileGuard(roots, parts, digest_by_number, damaged)
 
     def check_tables(self) -> None:
         """Raises if the index's own file has changed under it."""

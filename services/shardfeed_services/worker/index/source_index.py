@@ -14,7 +14,7 @@ from shardfeed.arrays import Array
 from shardfeed.errors import AccessError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.blobs import map_part
-from shardfeed_services.worker.index.columns import Column, Layout, Strings
+from shardfeed_services.worker.index.columns import Column, Manifest, Strings
 from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.files import DIGEST_BYTES, File, Files, Inspector
 from shardfeed_services.worker.index.inputs import base_of
@@ -24,7 +24,7 @@ from shardfeed_services.worker.storage.roots import Roots
 class FieldColumns:
     """Where one field's samples lie. Each row in `bad_rows` starts a run of bad samples with one cause."""
 
-    def __init__(self, layout: Layout, tables: Array) -> None:
+    def __init__(self, layout: Manifest, tables: Array) -> None:
         self.files, self.offsets, self.sizes, *self.dims = (Column(each, tables) for each in layout["columns"])
         self.bad_rows = Column(layout["bad_rows"], tables)
         self.causes = Strings(layout["causes"], tables)

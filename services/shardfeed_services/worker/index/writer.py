@@ -10,7 +10,7 @@ import numpy as np
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import Probe
-from shardfeed_services.worker.index.columns import Layout, StringsWriter, Tables
+from shardfeed_services.worker.index.columns import Manifest, StringsWriter, Tables
 from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.fields import FieldWriter
 from shardfeed_services.worker.index.files import ABSENT, open_regular, visible_names
@@ -149,7 +149,7 @@ class IndexWriter:
             counts["the keys"] = self._keys.rows
         if len(set(counts.values())) > 1:
             raise DataError(f"{self.source}: all fields must have as many samples, but the counts are {counts}")
-        layout: Layout = {
+        layout: Manifest = {
             "fields": {name: writer.finish() for name, writer in self.fields.items()},
             "keys": self._keys.finish(),
             "witnesses": self._inputs.witnesses(),
@@ -166,7 +166,7 @@ class IndexWriter:
         if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
             source.unpacked_bytes = self._inputs.owned_bytes
         layout["source"] = source.SerializeToString(deterministic=True)
-        copy: Layout = {"path": str(self.source), "files": self._inputs.files.finish()}
+        copy: Manifest = {"path": str(self.source), "files": self._inputs.files.finish()}
         copy["tables"] = self._file_tables.blob.finish()
         return Entry.of_draft(layout, self._tables.folder), Entry.of_draft(copy, self._file_tables.folder)
 

@@ -11,7 +11,7 @@ import simplejpeg
 from shardfeed.transport.fetcher import decodes
 from shardfeed.v1.worker_pb2 import BatchSpec
 from shardfeed_services.worker.code_version import code_version
-from shardfeed_services.worker.read.spec import Recipe
+from shardfeed_services.worker.read.spec import CompiledSpec
 from shardfeed_services.worker.transforms.image.resizer import LIBRARY
 from shardfeed_services.worker.transforms.processor import Processor
 
@@ -22,7 +22,7 @@ _RESIZERS = {"the resizer": f"{LIBRARY} {importlib.metadata.version(LIBRARY)}"}
 _RESIZING = ("resize", "random_resized_crop")
 
 
-def makers_of(spec: BatchSpec, recipe: Recipe, processor: Processor) -> dict[str, str]:
+def makers_of(spec: BatchSpec, recipe: CompiledSpec, processor: Processor) -> dict[str, str]:
     """The version of each library and plugin that `spec` uses. Stored values that are only copied have none."""
     makers: dict[str, str] = {}
     if any(decodes(column, wanted.field) for column, wanted in zip(spec.columns, recipe.columns, strict=True)):

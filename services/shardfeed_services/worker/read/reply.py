@@ -18,7 +18,7 @@ from shardfeed_services.worker.read.gather import address_of, gather, pattern_of
 
 
 @dataclass
-class Rows:
+class LocatedRows:
     """Row i is sizes[i] bytes at addresses[i]. `owner` keeps them there. `shapes` has one row if all are alike."""
 
     addresses: Ints
@@ -30,7 +30,7 @@ class Rows:
     row_dtypes: Sequence[str] = ()
 
     @classmethod
-    def of_arrays(cls, name: str, arrays: Sequence[Array], channels_last: bool) -> Rows:
+    def of_arrays(cls, name: str, arrays: Sequence[Array], channels_last: bool) -> LocatedRows:
         """From C-contiguous arrays."""
         if len(ndims := {array.ndim for array in arrays}) > 1:
             raise DataError(f"{name!r} has samples in {sorted(ndims)} dimensions; those in one batch must be alike")
@@ -43,26 +43,26 @@ class Rows:
         return cls(addresses, shapes.prod(1) * dtype.itemsize, shapes, dtype, arrays, channels_last, own)
 
     @classmethod
-    def of_bytes(cls, items: Sequence[bytes]) -> Rows:
+    def of_bytes(cls, items: Sequence[bytes]) -> LocatedRows:
         data = np.frombuffer(b"".join(items), np.uint8)
         sizes = np.fromiter(map(len, items), np.int64, len(items))
         return cls(address_of(data) + sizes.cumsum() - sizes, sizes, sizes[:, None], data.dtype, data)
 
     @classmethod
-    def of_scalars(cls, values: Ints) -> Rows:
+    def of_scalars(cls, values: Ints) -> LocatedRows:
         values = np.ascontiguousarray(values)
         addresses = address_of(values) + np.arange(len(values)) * values.itemsize
         return cls(addresses, np.full(len(values), values.itemsize), np.empty((1, 0), np.int64), values.dtype, values)
 
-    def take(self, rows: Ints) -> Rows:
+    def take(self, rows: Ints) -> LocatedRows:
         shapes = self.shapes[rows] if len(self.shapes) > 1 else self.shapes
         return replace(self, addresses=self.addresses[rows], sizes=self.sizes[rows], shapes=shapes)
 
 
-class Layout:
+class BlockLayout:
     """One column's block. With `pad` and the `bounds` of steps, it is padded if its first dimension is all it takes."""
 
-    def __init__(self, rows: Rows, start: int, pad: Pad | None, bounds: Ints | None) -> None:
+    def __init__(self, rows: LocatedRows, start: int, pad: Pad | None, bounds: Ints | None) -> None:
         self._rows = rows
         self._start, offset = start, -(-start // BLOCK_ALIGNMENT) * BLOCK_ALIGNMENT
         room = rows.sizes

@@ -21,10 +21,10 @@ from shardfeed.v1.worker_pb2 import BadSample, ReadReply, ReadRequest, ReadSpec
 from shardfeed_services.worker.catalog.service import Catalog
 from shardfeed_services.worker.read.gather import address_of
 from shardfeed_services.worker.read.makers import makers_of
-from shardfeed_services.worker.read.reply import Layout, Rows
+from shardfeed_services.worker.read.reply import BlockLayout, LocatedRows
 from shardfeed_services.worker.read.slots import ClientSlots
-from shardfeed_services.worker.read.spec import Group, Recipe
-from shardfeed_services.worker.read.values import Access, Stored
+from shardfeed_services.worker.read.spec import CompiledSpec, Group
+from shardfeed_services.worker.read.values import Access, StoredValues
 from shardfeed_services.worker.storage.mappings import Mappings
 from shardfeed_services.worker.transforms.processor import Processor
 
@@ -91,17 +91,19 @@ class Reads:
         reserve(len(ids[0]) * len(recipe.columns) * _CELL_BYTES)
         started = time.perf_counter()
         access = Access(self.mappings, reserve)
-        rows: dict[int, Rows] = {}
-        stored: dict[int, Stored] = {}
+        rows: dict[int, LocatedRows] = {}
+        stored: dict[int, StoredValues] = {}
         first: tuple[str, Ints] | None = None
         for number, column in enumerate(recipe.columns):
             index, samples = indexes[column.dataset], ids[column.dataset]
             if column.form == worker_pb2.KEYS:
-                rows[number] = Rows.of_bytes([key.encode(errors="surrogateescape") for key in index.keys(samples)])
+                rows[number] = LocatedRows.of_bytes(
+                    [key.encode(errors="surrogateescape") for key in index.keys(samples)]
+                )
                 continue
-            values = Stored(access, index, column.field, samples)
+            values = StoredValues(access, index, column.field, samples)
             if column.form == worker_pb2.LENGTHS:
-                rows[number] = Rows.of_scalars(values.lengths())
+                rows[number] = LocatedRows.of_scalars(values.lengths())
                 continue
             if column.longest:
                 values.cut(0, column.longest)
@@ -132,12 +134,12 @@ class Reads:
         if access.bad:
             good, bounds = np.delete(good, list(access.bad)), None
             rows = {number: each.take(good) for number, each in rows.items()}
-        layouts: list[Layout] = []
+        layouts: list[BlockLayout] = []
         for number, column in enumerate(recipe.columns if len(good) else ()):
             if number in made:
                 arrays = [made[number].values[row] for row in good.tolist()]
-                rows[number] = Rows.of_arrays(column.name, arrays, made[number].channels_last)
-            layouts.append(Layout(rows[number], reply.size, column.pad, bounds))
+                rows[number] = LocatedRows.of_arrays(column.name, arrays, made[number].channels_last)
+            layouts.append(BlockLayout(rows[number], reply.size, column.pad, bounds))
             if layouts[-1].end > MAX_REPLY_BYTES:
                 raise LimitError(
                     f"the reply would have {layouts[-1].end:,} bytes, and the limit is {MAX_REPLY_BYTES:,}"
@@ -158,9 +160,11 @@ class Reads:
         self._count(reply, len(ids[0]) - len(access.bad) if stored or recipe.groups else 0)
         yield reply.SerializeToString()
 
-    def _compile(self, serialized: bytes) -> tuple[Recipe, dict[str, str]]:
+    def _compile(self, serialized: bytes) -> tuple[CompiledSpec, dict[str, str]]:
         spec = ReadSpec.FromString(serialized)
-        recipe = Recipe(spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor)
+        recipe = CompiledSpec(
+            spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor
+        )
         return recipe, makers_of(spec.batch, recipe, self._processor)
 
     def _confirm_decoded(self, access: Access, datasets: Sequence[str]) -> None:
@@ -174,9 +178,9 @@ class Reads:
 
     def _process(
         self,
-        recipe: Recipe,
+        recipe: CompiledSpec,
         group: Group,
-        stored: Sequence[Stored],
+        stored: Sequence[StoredValues],
         ids: Sequence[Ints],
         seeds: Seeds,
         access: Access,
@@ -201,7 +205,7 @@ class Reads:
                 stored[0].reject(row, cause, BadSample.VALUE)
         return dict(zip(group.columns, map(_Made, made, channels_last), strict=True))
 
-    def _message(self, reply: ReadReply, layouts: list[Layout], low: int, high: int) -> bytes:
+    def _message(self, reply: ReadReply, layouts: list[BlockLayout], low: int, high: int) -> bytes:
         """Copies a stretch of the data straight into a message."""
         header, rest = data_header(high - low), ReadReply(size=reply.size).SerializeToString()
         message: bytes = _new_bytes(None, len(header) + high - low + len(rest))
@@ -211,7 +215,7 @@ class Reads:
         self._copy(reply, layouts, low, high, address)
         return message
 
-    def _copy(self, reply: ReadReply, layouts: list[Layout], low: int, high: int, address: int) -> None:
+    def _copy(self, reply: ReadReply, layouts: list[BlockLayout], low: int, high: int, address: int) -> None:
         with self._copying:
             wall, cpu = time.perf_counter(), time.thread_time()
             for layout in layouts:

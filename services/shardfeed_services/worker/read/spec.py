@@ -37,7 +37,7 @@ class Group:
     row_bytes: float = 4 << 20  # a cautious guess, until rows have been made
 
 
-class Recipe:
+class CompiledSpec:
     def __init__(self, spec: worker_pb2.ReadSpec, datasets: Sequence[Dataset], processor: Processor) -> None:
         if not 0 < len(spec.inputs) == len(spec.batch.columns) <= MAX_COLUMNS:
             raise ValueError(

@@ -16,10 +16,10 @@ from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.worker.index.files import File
-from shardfeed_services.worker.index.guard import Guard, Uncompared
+from shardfeed_services.worker.index.guard import FileGuard, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.read.gather import address_of
-from shardfeed_services.worker.read.reply import Rows
+from shardfeed_services.worker.read.reply import LocatedRows
 from shardfeed_services.worker.storage import mappings
 from shardfeed_services.worker.storage.sigbus import Mapping
 
@@ -39,10 +39,10 @@ class Access:
         self.failure = ""
         """What is wrong with a file or folder that holds more than one sample, if a read of it has failed."""
         self.disk_seconds = 0.0
-        self._files: dict[tuple[Guard, int], File] = {}
+        self._files: dict[tuple[FileGuard, int], File] = {}
         self._mappings: list[tuple[File, Mapping]] = []
 
-    def rely_on(self, guard: Guard, number: int, file: File) -> File:
+    def rely_on(self, guard: FileGuard, number: int, file: File) -> File:
         """Checks a file now, and again in `confirm`. Gives it as it is now."""
         if (guard, number) not in self._files:
             self._files[guard, number] = guard.check(number, file)
@@ -67,7 +67,7 @@ class Access:
                 raise UnavailableError(f"{file.path} could not be read in full; check its disk or mount")
 
 
-class Stored:
+class StoredValues:
     """One field of some samples."""
 
     def __init__(self, access: Access, index: Index, field: Field, ids: Ints) -> None:
@@ -137,7 +137,7 @@ class Stored:
             addresses = self._addresses()
             access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
 
-    def rows(self) -> Rows:
+    def rows(self) -> LocatedRows:
         """All the values. Those of bad rows must not be touched, and it may find more rows that are bad."""
         addresses, loaded = self._addresses(), []
         if self._unmapped:
@@ -150,7 +150,7 @@ class Stored:
                         addresses[row] = address_of(loaded[-1])
                     except (DataError, UnavailableError) as error:
                         self._note_unread(row, error)
-        return Rows(
+        return LocatedRows(
             addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
         )
 

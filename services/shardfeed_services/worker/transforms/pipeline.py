@@ -13,7 +13,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import DataError, LimitError, ShardfeedError
 from shardfeed.hashing import derive, mix
-from shardfeed.transforms.output_schema import Layout, output_schema
+from shardfeed.transforms.output_schema import Arrangement, output_schema
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation
@@ -69,7 +69,7 @@ class Pipeline:
                 raise ValueError(f"field {one.name!r} is to be transformed but not decoded; leave out one of the two")
         self._names = [one.name for one in inputs]
         self._cache, self._pool = cache, pool
-        self._channels_last = [schema.layout is Layout.HWC for schema in schemas[-1]]
+        self._channels_last = [schema.layout is Arrangement.HWC for schema in schemas[-1]]
         self._keys = [
             Key(one.dataset, one.field.name, one.form) if one.field.kind == Field.IMAGE else None for one in inputs
         ]

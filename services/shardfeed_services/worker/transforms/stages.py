@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.transforms.checks import kind_of, needs_images
-from shardfeed.transforms.output_schema import BOXES, Layout, Schema, converts
+from shardfeed.transforms.output_schema import BOXES, Arrangement, Schema, converts
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.transforms.image import boxes, geometry, pixels
 from shardfeed_services.worker.transforms.image.geometry import Run
@@ -85,13 +85,13 @@ def _stage(operation: Operation, group: Sequence[Schema]) -> tuple[Run, int]:
         case "grayscale":
             return each(
                 lambda image, _: pixels.grayscale(image, op.channels),
-                lambda schema: schema.layout is not Layout.HW and schema.holds_levels,
+                lambda schema: schema.layout is not Arrangement.HW and schema.holds_levels,
             )
     build, draws = _GEOMETRY[kind]
     return build(op, [schema.discrete for schema in group]), draws
 
 
-def _on_images(stages: list[Stage], layouts: list[Layout]) -> Stage:
+def _on_images(stages: list[Stage], layouts: list[Arrangement]) -> Stage:
     """These stages as one. They are given images as H x W x C views, and boxes as their corners."""
 
     def run(values: list[Array], draws: list[float]) -> list[Array]:
@@ -103,28 +103,28 @@ def _on_images(stages: list[Stage], layouts: list[Layout]) -> Stage:
     return Stage(run, slice(None))
 
 
-def _as_image(value: Array, layout: Layout) -> Array:
+def _as_image(value: Array, layout: Arrangement) -> Array:
     if layout in BOXES:
         return boxes.to_corners(value, layout)
-    if value.ndim != (2 if layout is Layout.HW else 3) or not value.size:
+    if value.ndim != (2 if layout is Arrangement.HW else 3) or not value.size:
         raise DataError(f"the image has shape {value.shape}, expected {layout.value} with at least one pixel")
-    if layout is Layout.HWC:
+    if layout is Arrangement.HWC:
         return value
-    return value.transpose(1, 2, 0) if layout is Layout.CHW else value[:, :, None]
+    return value.transpose(1, 2, 0) if layout is Arrangement.CHW else value[:, :, None]
 
 
-def _from_image(image: Array, layout: Layout, given: Array) -> Array:
-    if layout is Layout.HWC:
+def _from_image(image: Array, layout: Arrangement, given: Array) -> Array:
+    if layout is Arrangement.HWC:
         return image
     if layout in BOXES:
         return boxes.from_corners(image, layout, given)
-    return image.transpose(2, 0, 1) if layout is Layout.CHW else image[:, :, 0]
+    return image.transpose(2, 0, 1) if layout is Arrangement.CHW else image[:, :, 0]
 
 
 def _checked(value: Array, kind: Operation.Layout.Kind) -> Array:
     name = Operation.Layout.Kind.Name(kind)
     if name in ("HWC", "CHW", "HW") and value.ndim != len(name):
-        raise ValueError(f"Layout: a sample has shape {value.shape}, expected {Layout[name].value}")
+        raise ValueError(f"Layout: a sample has shape {value.shape}, expected {Arrangement[name].value}")
     return value
 
 
@@ -136,7 +136,7 @@ def _plugin(operations: Sequence[Operation], group: Sequence[Schema], plugins: P
     # A stored array of three dimensions need not be an image, unless it is treated as one.
     images = any(map(needs_images, operations))
     layouts = [
-        schema.layout if (schema.stated or images) and not schema.doubt and not kind else Layout.OTHER
+        schema.layout if (schema.stated or images) and not schema.doubt and not kind else Arrangement.OTHER
         for schema, kind in zip(group, declared, strict=True)
     ]
     may_turn = [not following.HasField("plugin")] * len(group)
@@ -148,20 +148,24 @@ def _plugin(operations: Sequence[Operation], group: Sequence[Schema], plugins: P
     return run
 
 
-def _from_plugin(value: Array, given: Array, layout: Layout, may_turn: bool) -> Array:
-    if layout is Layout.HWC and value.ndim != 3:
+def _from_plugin(value: Array, given: Array, layout: Arrangement, may_turn: bool) -> Array:
+    if layout is Arrangement.HWC and value.ndim != 3:
         if value.ndim != 2:
             raise ValueError(f"Plugin: it returned shape {value.shape} for an image, expected H x W x C or H x W")
         return value[:, :, None]
-    if layout not in (Layout.HWC, Layout.CHW) or not value.ndim == given.ndim == 3 or value.shape == given.shape:
+    if (
+        layout not in (Arrangement.HWC, Arrangement.CHW)
+        or not value.ndim == given.ndim == 3
+        or value.shape == given.shape
+    ):
         return value
-    axis = 2 if layout is Layout.HWC else 0
+    axis = 2 if layout is Arrangement.HWC else 0
     channels, same, other = given.shape[axis], value.shape[axis], value.shape[2 - axis]
     kept, turned = (size == channels or size <= _USUAL_CHANNELS for size in (same, other))
     if (kept and (not turned or same == channels != other)) or (not turned and same < min(other, value.shape[1])):
         return value
     if turned and not kept and may_turn:
-        return value.transpose((1, 2, 0) if layout is Layout.HWC else (2, 0, 1))
+        return value.transpose((1, 2, 0) if layout is Arrangement.HWC else (2, 0, 1))
     raise ValueError(
         f"Plugin: it was given {layout.value} of shape {given.shape} and returned shape {value.shape}; "
         "say where its channels are by putting Layout('HWC') or Layout('CHW') after it"

@@ -14,7 +14,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.cursors import Cursors
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.parsed import scan_parsed
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing import protowire
 from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, VARINT
 from shardfeed_services.worker.index.writer import MAX_DIMENSIONS, IndexWriter
@@ -35,7 +35,7 @@ def fits(value: bytes) -> bool:
     return False
 
 
-def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """Tensor 0 is `image`, tensor 1 `label`, and tensor n after them `tensor_n`."""
     if options.label_type in (None, _CLASS, _WEIGHTED_CLASS) and _scan_classified_images(table, out):
         return
@@ -52,7 +52,7 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
         image.channels_last = image.dtype == "uint8" and len(image.shape) == 3
 
 
-def _scan_classified_images(table: Table, out: IndexWriter) -> bool:
+def _scan_classified_images(table: RecordTable, out: IndexWriter) -> bool:
     """Scans what Caffe2's own tools write, many records at a time. False at the first block with anything else."""
     if not fits(first := table.value(0)):
         return False
@@ -120,7 +120,7 @@ def _tensors(value: bytes) -> list[Any]:
     return [_tensor(value, protowire.grouped(value, entry.start, entry.end)) for entry in entries]
 
 
-def _tensor(value: bytes, fields: dict[int, list[protowire.Entry]]) -> Array | bytes:
+def _tensor(value: bytes, fields: dict[int, list[protowire.WireField]]) -> Array | bytes:
     if any(entry.kind != _WIRE_KINDS.get(number, entry.kind) for number, found in fields.items() for entry in found):
         raise DataError("its value is not a TensorProtos")
     data_type = fields[_DATA_TYPE][-1].value if _DATA_TYPE in fields else _FLOAT

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from shardfeed.arrays import Bools, Ints
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.lmdb.windows import read_windows
 from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, MAX_VARINT_BYTES, VARINT
 
@@ -18,7 +18,7 @@ class Cursors:
     Steps never fail: a cursor that meets nonsense is marked, and `at_end` is false for it.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RecordTable) -> None:
         self.offsets: Ints = table["offset"].copy()
         self._file = table.file
         self._ends: Ints = self.offsets + table["size"]

@@ -16,7 +16,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.lmdb.cursors import Cursors
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.formats.parsing import protowire
 from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, FIXED32, VARINT
@@ -52,7 +52,7 @@ def fits(value: bytes) -> bool:
     return described and max(found) <= _ENCODED and bool({_DATA, _FLOATS} & found.keys())
 
 
-def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """`image` has the form that most records have, and `label` is there if any record has one.
 
     Raw pixels and image files may be mixed: Caffe decides record by record. All are then served as image files.
@@ -71,7 +71,9 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
         _scan_as(_FORMS[_FILE], table, options, dtype, out)
 
 
-def _scan_as(form: str, table: Table, options: LmdbOptions, dtype: np.dtype[np.generic], out: IndexWriter) -> bool:
+def _scan_as(
+    form: str, table: RecordTable, options: LmdbOptions, dtype: np.dtype[np.generic], out: IndexWriter
+) -> bool:
     """False at the first image file among raw pixels that could be image files too."""
     field = pb.Field(name="image", dtype="float32" if form == "floats" else dtype.name, shape=[-1] * 3)
     image = out.field(pb.Field(name="image", kind=pb.Field.IMAGE) if form == _FORMS[_FILE] else field)
@@ -100,7 +102,7 @@ def _scan_as(form: str, table: Table, options: LmdbOptions, dtype: np.dtype[np.g
     return True
 
 
-def _as_file(table: Table, record: Array, options: LmdbOptions) -> bytes:
+def _as_file(table: RecordTable, record: Array, options: LmdbOptions) -> bytes:
     """Raw pixels as a PGM or PPM file, which is those pixels after a header."""
     flat = np.frombuffer(table.file.read(int(record["offset"]), int(record["size"])), np.uint8)
     pixels: Array = flat.reshape(record["dims"]).transpose((0, 1, 2) if options.channels_last else (1, 2, 0))
@@ -109,7 +111,7 @@ def _as_file(table: Table, record: Array, options: LmdbOptions) -> bytes:
     return b"%s %d %d 255\n" % (_PNM_MAGIC[channels], width, height) + ordered.tobytes()
 
 
-def _write_images(table: Table, parsed: Array, image: FieldWriter) -> None:
+def _write_images(table: RecordTable, parsed: Array, image: FieldWriter) -> None:
     form = parsed["form"][0]
     if form != _UNPACKED:
         image.locate(table.file.number, parsed["offset"], parsed["size"], None if form == _FILE else parsed["dims"])
@@ -149,7 +151,7 @@ def _cause(record: Array, expected: str) -> str:
     return f"its Datum holds {_FORMS[int(record['form'])]}" + f", where the others hold {expected}" * bool(expected)
 
 
-def _parse(table: Table, dtype: np.dtype[np.generic]) -> Array:
+def _parse(table: RecordTable, dtype: np.dtype[np.generic]) -> Array:
     parsed = np.zeros(len(table), _PARSED)
     for row in np.flatnonzero(~_parse_in_order(table, parsed)).tolist():
         parsed[row] = _parse_alone(table.value(row), table["offset"][row])
@@ -165,7 +167,7 @@ def _parse(table: Table, dtype: np.dtype[np.generic]) -> Array:
     return parsed
 
 
-def _parse_in_order(table: Table, parsed: Array) -> Bools:
+def _parse_in_order(table: RecordTable, parsed: Array) -> Bools:
     """Fills `parsed`, and says for which rows it holds."""
     cursors = Cursors(table)
     dims = [cursors.field(number)[0] for number in (_CHANNELS, _HEIGHT, _WIDTH)]
@@ -198,7 +200,7 @@ def _parse_alone(value: bytes, offset: int) -> tuple[int, int, int, Ints, int, b
     return form, offset + start, end - start, dims, numbers.get(_LABEL, 0), _LABEL in found, bool(numbers.get(_ENCODED))
 
 
-def _fields(value: bytes) -> dict[int, protowire.Entry]:
+def _fields(value: bytes) -> dict[int, protowire.WireField]:
     """Each field's last entry. A run of unpacked floats, with their tags, counts as one."""
     found, start = {}, 0
     while entry := next(protowire.entries(value, start), None):

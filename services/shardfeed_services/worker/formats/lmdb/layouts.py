@@ -11,13 +11,13 @@ from shardfeed_services.worker.formats.base import is_image
 from shardfeed_services.worker.formats.lmdb import caffe2, datum, ocr, plain, serialized
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.samples import in_order, stems_of, without_bookkeeping
-from shardfeed_services.worker.formats.lmdb.table import Table, read_table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable, read_table
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 
 class _Layout(NamedTuple):
     fits: Callable[[bytes], bool]
-    scan: Callable[[Table, LmdbOptions, IndexWriter], None]
+    scan: Callable[[RecordTable, LmdbOptions, IndexWriter], None]
     bookkeeping_fits: bool = False  # its bookkeeping values look like its samples
 
 
@@ -61,7 +61,7 @@ def _is_sample(value: bytes) -> bool:
     return not _LAYOUTS[_layout_of(value)].bookkeeping_fits
 
 
-def _recognise(table: Table) -> str:
+def _recognise(table: RecordTable) -> str:
     """The layout of at least half of some examples, so that a damaged record does not decide."""
     examples = table.examples()
     votes = Counter(_layout_of(examples.value(row)) for row in range(len(examples)))

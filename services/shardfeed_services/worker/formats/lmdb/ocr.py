@@ -8,7 +8,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.lmdb.samples import stems_of
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.index.writer import IndexWriter
 
@@ -18,7 +18,7 @@ def fits(stems: list[bytes]) -> bool:
     return b"label-" in stems and b"" not in stems
 
 
-def scan(table: Table, stated: Table | None, out: IndexWriter) -> None:
+def scan(table: RecordTable, stated: RecordTable | None, out: IndexWriter) -> None:
     """Each stem is a field. `stated` is the record "num-samples"; what is numbered above it is left over."""
     stems = stems_of(table)
     if not stems or b"" in stems:
@@ -48,7 +48,7 @@ def scan(table: Table, stated: Table | None, out: IndexWriter) -> None:
         out.keys([b"%b%09d" % (stems[0], number) for number in numbers[block].tolist()])
 
 
-def _kind(name: str, column: Table) -> pb.Field.Kind:
+def _kind(name: str, column: RecordTable) -> pb.Field.Kind:
     heads = read_windows(column.file, column.examples()["offset"], IMAGE_HEAD_BYTES)
     if name == "image" or any(is_image(head.tobytes()) for head in heads):
         return pb.Field.IMAGE

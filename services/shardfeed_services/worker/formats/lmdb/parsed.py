@@ -15,7 +15,7 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import is_image
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError
 from shardfeed_services.worker.index.records import Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
@@ -28,7 +28,7 @@ _WORTH_LOCATING = 64
 _MARKER = os.urandom(16)  # never stored; random so that no value can hold it
 
 
-def scan_parsed(table: Table, parse: Parse, out: IndexWriter) -> None:
+def scan_parsed(table: RecordTable, parse: Parse, out: IndexWriter) -> None:
     """Writes `parse(value)` for each row. A DataError makes a bad sample, but a NotPlainError ends the scan."""
     first_failure = ""
     with Records(out) as records:

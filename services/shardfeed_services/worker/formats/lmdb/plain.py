@@ -9,11 +9,11 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.index.writer import IndexWriter
 
 
-def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """`value` is an array if the user gave a dtype, and otherwise bytes."""
     if options.dtype is None:
         if options.layout is None:
@@ -40,12 +40,12 @@ def scan(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
         writer.store_one(np.frombuffer(table.value(row), dtype).reshape(shape))
 
 
-def scan_images(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan_images(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """`image` is the value."""
     scan_whole(table, pb.Field(name="image", kind=pb.Field.IMAGE), out)
 
 
-def scan_whole(table: Table, field: pb.Field, out: IndexWriter) -> None:
+def scan_whole(table: RecordTable, field: pb.Field, out: IndexWriter) -> None:
     """Serves each value in place as `field`, having read none."""
     writer = out.field(field)
     for block in table.blocks(out.progress):

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
-from shardfeed_services.worker.formats.lmdb.table import OTHER, WORD, Table
+from shardfeed_services.worker.formats.lmdb.table import OTHER, WORD, RecordTable
 
 _RESERVED = {b"__len__", b"__keys__", b"num-samples"}
 # Also ordinary words, which may name a sample where other samples are named by words.
@@ -22,8 +22,8 @@ _RESOLUTION = re.compile(rb"(4|8|16|32|64|128|256|512|1024|2048|4096)-")
 
 
 def without_bookkeeping(
-    table: Table, skip_keys: tuple[str, ...] | None, is_sample: Callable[[bytes], bool]
-) -> tuple[Table, dict[bytes, Table]]:
+    table: RecordTable, skip_keys: tuple[str, ...] | None, is_sample: Callable[[bytes], bool]
+) -> tuple[RecordTable, dict[bytes, RecordTable]]:
     """The samples, and the other records by key. `is_sample` vouches for a value whatever its key."""
     if skip_keys is not None:
         skipped = {key.encode() for key in skip_keys}
@@ -49,12 +49,12 @@ def without_bookkeeping(
     return table[kept] if dropped else table, {key: table[[row]] for key, row in dropped.items()}
 
 
-def stems_of(table: Table) -> list[bytes]:
+def stems_of(table: RecordTable) -> list[bytes]:
     """The stems of the keys, if every key is a stem and a number."""
     return [] if table["form"].min() < 0 else [table.stems[form] for form in np.flatnonzero(np.bincount(table["form"]))]
 
 
-def in_order(table: Table, options: LmdbOptions, images: bool) -> Table:
+def in_order(table: RecordTable, options: LmdbOptions, images: bool) -> RecordTable:
     """By number if the keys are numbers, since they sort as 0, 1, 10, 2; otherwise in key order."""
     stems = stems_of(table)
     sizes = sorted(int(stem[:-1]) for stem in stems) if images and all(map(_RESOLUTION.fullmatch, stems)) else []

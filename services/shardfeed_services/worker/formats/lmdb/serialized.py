@@ -14,7 +14,7 @@ from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.parsed import Parse, scan_parsed
 from shardfeed_services.worker.formats.lmdb.plain import scan_whole
-from shardfeed_services.worker.formats.lmdb.table import Table
+from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError, unpack_msgpack, unpickle
 from shardfeed_services.worker.index.writer import IndexWriter
 
@@ -39,17 +39,17 @@ def is_msgpack(value: bytes) -> bool:
     return True
 
 
-def scan_pickles(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan_pickles(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """A field for each item of the values, or `value` as bytes unless all of them are plain data."""
     _scan(table, unpickle, out)
 
 
-def scan_msgpack(table: Table, options: LmdbOptions, out: IndexWriter) -> None:
+def scan_msgpack(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """Like `scan_pickles`."""
     _scan(table, unpack_msgpack, out)
 
 
-def _scan(table: Table, load: Callable[[bytes], Any], out: IndexWriter) -> None:
+def _scan(table: RecordTable, load: Callable[[bytes], Any], out: IndexWriter) -> None:
     examples, loaded = table.examples(), []
     for row in range(len(examples)):
         with suppress(DataError):
@@ -67,7 +67,7 @@ def _scan(table: Table, load: Callable[[bytes], Any], out: IndexWriter) -> None:
         out.fields["image"].field.channels_last = interleaved
 
 
-def _scan_with_nulls(table: Table, parse: Parse, out: IndexWriter) -> None:
+def _scan_with_nulls(table: RecordTable, parse: Parse, out: IndexWriter) -> None:
     """None is a value here, not damage. What stands for it depends on its field's type, so it takes a second pass."""
     nullable: set[str] = set()
     blanks: dict[str, Any] = {}

@@ -10,11 +10,11 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.lmdb.tree import KEY_HEAD, Environment, Records, Tree
+from shardfeed_services.worker.formats.lmdb.tree import KEY_HEAD, Environment, LeafRecords, Tree
 from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
-# A key's form, if not an index in `Table.stems`.
+# A key's form, if not an index in `RecordTable.stems`.
 WORD, OTHER, SUB_DATABASE = -1, -2, -3
 
 _ROW = np.dtype(
@@ -27,7 +27,7 @@ _IN_WORDS = np.isin(np.arange(256), list(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJK
 
 
 @dataclass(frozen=True)
-class Table:
+class RecordTable:
     """Records. `table["offset"]` is a column, and any other index gives a table of fewer rows.
 
     A key such as "image-000000007" has the stem "image-" and the number 7; a key of digits has the stem "".
@@ -43,7 +43,7 @@ class Table:
     def __getitem__(self, which: Any) -> Any:
         return self.rows[which] if isinstance(which, str) else replace(self, rows=self.rows[which])
 
-    def blocks(self, progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[Table]:
+    def blocks(self, progress: Callable[[int, int], None] = lambda *_: None) -> Iterator[RecordTable]:
         """The rows, in pieces of bounded size."""
         for block in blocks(len(self)):
             progress(block.start, len(self))
@@ -68,16 +68,16 @@ class Table:
         """One row's value."""
         return self.file.read(int(self["offset"][row]), int(self["size"][row]))
 
-    def examples(self) -> Table:
+    def examples(self) -> RecordTable:
         """A few evenly spread rows, by which a layout is recognised."""
         rows = np.linspace(0, len(self) - 1, min(len(self), _EXAMPLES)).astype(np.int64)
         return replace(self, rows=self.rows[rows])
 
-    def with_stem(self, stem: bytes) -> Table:
+    def with_stem(self, stem: bytes) -> RecordTable:
         """The rows whose keys are this stem and a number, by number."""
         return replace(self, rows=self.rows[self["form"] == self.stems.index(stem)]).by_number()
 
-    def by_number(self) -> Table:
+    def by_number(self) -> RecordTable:
         """The rows in the order of their keys' numbers."""
         numbers = self["number"]
         if (numbers[1:] >= numbers[:-1]).all():
@@ -85,7 +85,7 @@ class Table:
         return replace(self, rows=self.rows[np.argsort(numbers, kind="stable")])
 
 
-def read_table(file: OpenFile, database: str | None, out: IndexWriter) -> Table:
+def read_table(file: OpenFile, database: str | None, out: IndexWriter) -> RecordTable:
     """The records of the named database, or of the only one that has any, in key order."""
     environment = Environment(file)
     main = _read(environment, environment.main, out)
@@ -105,7 +105,7 @@ def read_table(file: OpenFile, database: str | None, out: IndexWriter) -> Table:
     return main[main["form"] != SUB_DATABASE] if offsets else main
 
 
-def _read(environment: Environment, tree: Tree, out: IndexWriter) -> Table:
+def _read(environment: Environment, tree: Tree, out: IndexWriter) -> RecordTable:
     stems = [b""]
     pieces, done = [np.empty(0, _ROW)], 0
     for records in environment.records(tree):
@@ -116,10 +116,10 @@ def _read(environment: Environment, tree: Tree, out: IndexWriter) -> Table:
         pieces.append(rows)
         done += len(rows)
         out.progress(done, tree.entries)
-    return Table(environment.file, np.concatenate(pieces), stems)
+    return RecordTable(environment.file, np.concatenate(pieces), stems)
 
 
-def _key_forms(records: Records, stems: list[bytes]) -> tuple[Ints, Ints]:
+def _key_forms(records: LeafRecords, stems: list[bytes]) -> tuple[Ints, Ints]:
     """Each key's form and number. New stems are added to `stems`."""
     sizes = records.key_sizes
     heads = records.key_heads[:, : max(1, min(KEY_HEAD, sizes.max()))]

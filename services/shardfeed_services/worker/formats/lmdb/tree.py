@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from shardfeed_services.worker.index.writer import OpenFile
 
 KEY_HEAD = 32
-"""How much of each key `Records.key_heads` has."""
+"""How much of each key `LeafRecords.key_heads` has."""
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _VERSIONS = {16: 1, 24: 3}  # by the size of a page's header
@@ -44,7 +44,7 @@ class Tree(NamedTuple):
     root: int
 
 
-class Records(NamedTuple):
+class LeafRecords(NamedTuple):
     """Consecutive records. Offsets are the file's."""
 
     key_offsets: Ints
@@ -86,7 +86,7 @@ class Environment:
         """The database that a record of the main one, with its value at `offset`, stands for."""
         return Tree(*_TREE.unpack(self.file.read(offset, _TREE.size)))
 
-    def records(self, tree: Tree) -> Iterator[Records]:
+    def records(self, tree: Tree) -> Iterator[LeafRecords]:
         """All of `tree`, in key order. They are as many as `tree.entries`, and their values no larger than the file."""
         if tree.flags & _DUPLICATE_KEYS:
             raise DataError(f"{self.file.name} keeps several values under one key (dupsort); expected one a key")
@@ -159,7 +159,7 @@ class Environment:
         data, starts = np.append(pages, np.zeros(KEY_HEAD, np.uint8)), page * self._page + within
         return data, starts, windows_of(data, starts, _NODE).view("<u2").T.astype(np.int64)
 
-    def _leaf_records(self, numbers: Ints) -> Records:
+    def _leaf_records(self, numbers: Ints) -> LeafRecords:
         data, starts, (low, high, flags, key_sizes) = self._nodes(numbers, _LEAF)
         page, sizes, big = starts // self._page, low | high << 16, flags == _BIG_VALUE
         values = starts + _NODE + key_sizes + (key_sizes & 1 if self._base else 0)
@@ -174,7 +174,7 @@ class Environment:
             self._require(fits.all(), "a value runs past its pages")
         offsets[big] = overflow * self._page + self._header
         heads = windows_of(data, starts + _NODE, KEY_HEAD)
-        return Records(starts + _NODE + to_file, key_sizes, heads, offsets, sizes, flags == _SUB_DATABASE)
+        return LeafRecords(starts + _NODE + to_file, key_sizes, heads, offsets, sizes, flags == _SUB_DATABASE)
 
     def _require(self, holds: bool | np.bool_, otherwise: str) -> None:
         if not holds:

@@ -16,7 +16,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_VARINT_BYTES = 10
 
 
-class Entry(NamedTuple):
+class WireField(NamedTuple):
     """One occurrence of a field. Its payload is data[start:end], after any tag and length."""
 
     number: int
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     end: int
 
 
-def entries(data: Buffer, start: int = 0, end: int | None = None) -> Iterator[Entry]:
+def entries(data: Buffer, start: int = 0, end: int | None = None) -> Iterator[WireField]:
     """The fields of the message in data[start:end], in order. DataError if it is no message."""
     end = len(data) if end is None else end
     while start < end:
@@ -41,19 +41,19 @@ def entries(data: Buffer, start: int = 0, end: int | None = None) -> Iterator[En
             stop = start + value
             if not start <= stop <= end:
                 raise DataError(f"protobuf field {number} claims {value} bytes, but {end - start} are left")
-        yield Entry(number, kind, value, start, stop)
+        yield WireField(number, kind, value, start, stop)
         start = stop
 
 
-def grouped(data: Buffer, start: int = 0, end: int | None = None) -> dict[int, list[Entry]]:
+def grouped(data: Buffer, start: int = 0, end: int | None = None) -> dict[int, list[WireField]]:
     """The entries of a message, by field number."""
-    found: dict[int, list[Entry]] = {}
+    found: dict[int, list[WireField]] = {}
     for entry in entries(data, start, end):
         found.setdefault(entry.number, []).append(entry)
     return found
 
 
-def integers(data: Buffer, found: Iterable[Entry]) -> Ints:
+def integers(data: Buffer, found: Iterable[WireField]) -> Ints:
     """The values of a repeated varint field, packed or not."""
     raw = np.frombuffer(_payloads(data, found, VARINT), np.uint8)
     ends = np.flatnonzero(raw < 0x80) + 1
@@ -68,7 +68,7 @@ def integers(data: Buffer, found: Iterable[Entry]) -> Ints:
     return values
 
 
-def floats(data: Buffer, found: Iterable[Entry], dtype: str = "<f4") -> Array:
+def floats(data: Buffer, found: Iterable[WireField], dtype: str = "<f4") -> Array:
     """The values of a repeated float ("<f4") or double ("<f8") field, packed or not."""
     width = np.dtype(dtype).itemsize
     raw = _payloads(data, found, FIXED32 if width == 4 else FIXED64)
@@ -77,7 +77,7 @@ def floats(data: Buffer, found: Iterable[Entry], dtype: str = "<f4") -> Array:
     return np.frombuffer(raw, dtype)
 
 
-def _payloads(data: Buffer, found: Iterable[Entry], kind: int) -> bytes:
+def _payloads(data: Buffer, found: Iterable[WireField], kind: int) -> bytes:
     """A packed field is the unpacked payloads end to end, so joining them reads both forms."""
     pieces = []
     for entry in found:

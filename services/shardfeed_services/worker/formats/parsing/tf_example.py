@@ -71,7 +71,7 @@ class Examples:
     def values(self, kind: int, pieces: Spans) -> Array:
         """The numbers in these pieces, end to end."""
         data = self._join(pieces)
-        whole = [protowire.Entry(1, protowire.DELIMITED, len(data), 0, len(data))]
+        whole = [protowire.WireField(1, protowire.DELIMITED, len(data), 0, len(data))]
         return protowire.floats(data, whole) if kind == FLOATS else protowire.integers(data, whole)
 
     def _join(self, spans: Spans) -> bytes:

@@ -6,26 +6,26 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
-from shardfeed.transforms.output_schema import Layout
+from shardfeed.transforms.output_schema import Arrangement
 
 
-def to_corners(value: Array, layout: Layout) -> Array:
+def to_corners(value: Array, layout: Arrangement) -> Array:
     if value.ndim not in (1, 2) or (value.size and value.shape[-1] < 4):
         raise DataError(f"the boxes have shape {value.shape}, expected rows of at least 4 numbers")
     boxes = value.reshape(-1, value.shape[-1])[:, :4].astype(np.float64) if value.size else np.empty((0, 4))
-    if layout is Layout.CXCYWH:
+    if layout is Arrangement.CXCYWH:
         boxes[:, :2] -= boxes[:, 2:] / 2
-    if layout is not Layout.XYXY:
+    if layout is not Arrangement.XYXY:
         boxes[:, 2:] += boxes[:, :2]
     return boxes
 
 
-def from_corners(corners: Array, layout: Layout, given: Array) -> Array:
+def from_corners(corners: Array, layout: Arrangement, given: Array) -> Array:
     """`given`, with its first four columns moved."""
     boxes, out = corners.copy(), given.astype(np.float64 if given.dtype == np.float64 else np.float32)
-    if layout is not Layout.XYXY:
+    if layout is not Arrangement.XYXY:
         boxes[:, 2:] -= boxes[:, :2]
-    if layout is Layout.CXCYWH:
+    if layout is Arrangement.CXCYWH:
         boxes[:, :2] += boxes[:, 2:] / 2
     if out.size:
         out[..., :4] = boxes
