@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.processes.running import Launcher
 from tests.support.cluster import free_port
 from tests.support.installing import REPOSITORY
+from tests.support.running import Launcher
 
 SCONTROL = "#!/bin/sh\nprintf '127.0.0.1\\nsecond\\n'\n"
 # A step that names its number of tasks runs once; the training step runs as two ranks.

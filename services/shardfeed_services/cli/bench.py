@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardfeed.local import local
-from shardfeed_services.cli import datasets, options
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli import datasets, flags
+from shardfeed_services.cli.flags import flag
 
 if TYPE_CHECKING:
     from shardfeed.batch import Batch
@@ -37,15 +37,15 @@ def bench(
     address: Annotated[
         str | None, flag("--address", "A running cluster.", metavar="HOST:PORT", show_default="a private one")
     ] = None,
-    format: options.Format = None,
-    settings: options.FormatOptions = None,
-    plugins: options.Plugins = None,
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
-    as_json: options.Json = False,
+    format: flags.Format = None,
+    settings: flags.FormatOptions = None,
+    plugins: flags.Plugins = None,
+    token_file: flags.TokenFile = None,
+    tls_ca: flags.TlsCa = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Measure how fast your data streams under a global shuffle, and say what limits it."""
-    feed = datasets.remote(address, token_file, tls_ca) if address else local(workers, options.importable(plugins))
+    feed = datasets.remote(address, token_file, tls_ca) if address else local(workers, flags.importable(plugins))
     with feed:
         data = datasets.register(feed, paths, format, settings)
         transform = datasets.square_images(data, image_size) if image_size else {}

@@ -10,14 +10,14 @@ from shardfeed.dataset import Dataset
 from shardfeed.feed import Feed, connect
 from shardfeed.schema.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed_services.cli import options
+from shardfeed_services.cli import flags
 
 _CLASSES_SHOWN = 20
 
 
 def remote(address: str, token_file: Path | None, tls_ca: Path | None) -> Feed:
     """A running cluster."""
-    return connect(address, options.secret("SHARDFEED_TOKEN", token_file), tls_ca=tls_ca)
+    return connect(address, flags.secret("SHARDFEED_TOKEN", token_file), tls_ca=tls_ca)
 
 
 def register(

@@ -12,8 +12,8 @@ import typer
 from shardfeed.dataset import Dataset
 from shardfeed.errors import DataError
 from shardfeed.local import local
-from shardfeed_services.cli import datasets, options
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli import datasets, flags
+from shardfeed_services.cli.flags import flag
 
 _VALUES_SHOWN = 8
 _CHARACTERS_SHOWN = 60
@@ -25,13 +25,13 @@ def inspect(
     sheet: Annotated[
         Path | None, flag("--sheet", "Write a contact sheet of its images to this PNG or JPEG file.", dir_okay=False)
     ] = None,
-    format: options.Format = None,
-    settings: options.FormatOptions = None,
-    plugins: options.Plugins = None,
-    as_json: options.Json = False,
+    format: flags.Format = None,
+    settings: flags.FormatOptions = None,
+    plugins: flags.Plugins = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Show the format, count, fields and first samples of some data. It needs no running cluster."""
-    with local(plugins=options.importable(plugins)) as feed:
+    with local(plugins=flags.importable(plugins)) as feed:
         data = datasets.register(feed, paths, format, settings)
         description = datasets.describe(data)
         first = [_sample(data, position) for position in range(min(samples, len(data)))]

@@ -8,22 +8,22 @@ from typing import Annotated
 import typer
 
 from shardfeed.cluster.connection import DEFAULT_PORT
-from shardfeed_services.cli import datasets, options
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli import datasets, flags
+from shardfeed_services.cli.flags import flag
 from shardfeed_services.runtime.settings import LOOPBACK
 
 
 def register(
     paths: Annotated[list[str], typer.Argument(help="Paths, globs or brace patterns, as the workers see them.")],
     name: Annotated[str | None, flag("--name", "The dataset's name.", show_default="after its path")] = None,
-    format: options.Format = None,
-    settings: options.FormatOptions = None,
+    format: flags.Format = None,
+    settings: flags.FormatOptions = None,
     address: Annotated[
         str, flag("--address", "The coordinators, with commas between.", metavar="HOST:PORT")
     ] = f"{LOOPBACK}:{DEFAULT_PORT}",
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
-    as_json: options.Json = False,
+    token_file: flags.TokenFile = None,
+    tls_ca: flags.TlsCa = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Add data to a running cluster, as one dataset. It is safe to repeat."""
     with datasets.remote(address, token_file, tls_ca) as feed:

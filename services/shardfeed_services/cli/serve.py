@@ -21,8 +21,8 @@ import typer
 from shardfeed.cluster.connection import DEFAULT_PORT
 from shardfeed.cluster.home import home, short_temp_folder, writable
 from shardfeed.feed import Feed
-from shardfeed_services.cli import options
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli import flags
+from shardfeed_services.cli.flags import flag
 from shardfeed_services.runtime.addresses import EVERYWHERE, host_port, port_of
 from shardfeed_services.runtime.lifecycle import ignore_warning_signals, start_logging
 from shardfeed_services.runtime.security import connect
@@ -45,9 +45,9 @@ def serve(
         ),
     ] = None,
     workers: Annotated[int, flag("--workers", "How many workers to run.", min=1, max=256)] = 1,
-    host: options.Host = LOOPBACK,
-    port: options.Port = DEFAULT_PORT,
-    http_port: options.HttpPort = DEFAULT_HTTP_PORT,
+    host: flags.Host = LOOPBACK,
+    port: flags.Port = DEFAULT_PORT,
+    http_port: flags.HttpPort = DEFAULT_HTTP_PORT,
     worker_port: Annotated[
         int, flag("--worker-port", "The first of the workers' consecutive ports; 0 takes free ones.", min=0, max=65000)
     ] = 0,
@@ -57,31 +57,31 @@ def serve(
     redis: Annotated[
         str | None, flag("--redis", "The URL of a Redis, with no password in it.", show_default="an embedded one")
     ] = None,
-    storage: options.Storage = None,
-    plugins: options.Plugins = None,
-    cache_bytes: options.CacheBytes = None,
-    threads: options.Threads = None,
-    token_file: options.TokenFile = None,
-    read_token_file: options.ReadTokenFile = None,
-    redis_password_file: options.RedisPasswordFile = None,
-    tls_cert: options.TlsCert = None,
-    tls_key: options.TlsKey = None,
-    tls_ca: options.TlsCa = None,
-    plaintext: options.Plaintext = False,
-    log_level: options.LogLevel = options.Level.WARNING,
-    as_json: options.Json = False,
+    storage: flags.Storage = None,
+    plugins: flags.Plugins = None,
+    cache_bytes: flags.CacheBytes = None,
+    threads: flags.Threads = None,
+    token_file: flags.TokenFile = None,
+    read_token_file: flags.ReadTokenFile = None,
+    redis_password_file: flags.RedisPasswordFile = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
+    tls_ca: flags.TlsCa = None,
+    plaintext: flags.Plaintext = False,
+    log_level: flags.LogLevel = flags.Level.WARNING,
+    as_json: flags.Json = False,
 ) -> None:
     """Run Redis, a coordinator and workers on this machine, and restart any that dies."""
     start_logging(log_level)
     ignore_warning_signals()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    security = options.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
+    security = flags.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
     paths = [os.path.abspath(os.path.expanduser(path)) for path in paths or []]
     folders = [root.absolute() for root in roots or [*map(_folder_of, paths)] or [Path.cwd()]]
-    worker = options.given(
+    worker = flags.given(
         advertise=advertise, storage=storage, plugins=plugins, cache_bytes=cache_bytes, threads=threads
     )
-    if options.importable(plugins):
+    if flags.importable(plugins):
         worker["python_path"] = sys.path
     state = home() / "redis"
     read_only = redis is None and not writable(state)
@@ -97,7 +97,7 @@ def serve(
         # Other machines' `serve` may share the Redis.
         worker_names=[f"{socket.gethostname()}-{number}" for number in range(workers)],
         worker_ports=[worker_port + number for number in range(workers)] if worker_port else None,
-        redis_url=redis and options.redis_url(redis, redis_password_file),
+        redis_url=redis and flags.redis_url(redis, redis_password_file),
         redis_folder=None if read_only else str(state),
         redis_seed=str(state) if read_only else None,
         log_level=log_level,

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from shardfeed.cluster.connection import Connection
 from shardfeed.errors import ShardfeedError, UnavailableError
-from shardfeed_services.cli import options
+from shardfeed_services.cli import flags
 from shardfeed_services.cli.datasets import printable
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli.flags import flag
 from shardfeed_services.runtime import rest_client
 from shardfeed_services.runtime.settings import DEFAULT_HTTP_PORT, LOOPBACK
 
@@ -21,14 +21,14 @@ def status(
     http_address: Annotated[
         str, flag("--http-address", "A coordinator's HTTP port. It may start with https://.", metavar="HOST:PORT")
     ] = f"{LOOPBACK}:{DEFAULT_HTTP_PORT}",
-    token_file: options.TokenFile = None,
-    tls_ca: options.TlsCa = None,
-    as_json: options.Json = False,
+    token_file: flags.TokenFile = None,
+    tls_ca: flags.TlsCa = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Show whether trainers wait for data and why, with the cluster's jobs, workers and datasets."""
     scheme, _, address = http_address.rstrip("/").rpartition("://")
-    address = options.addresses([address])[0]
-    token = Connection([], options.secret("SHARDFEED_TOKEN", token_file)).token(address)
+    address = flags.addresses([address])[0]
+    token = Connection([], flags.secret("SHARDFEED_TOKEN", token_file)).token(address)
     try:
         code, body = rest_client.get(
             address, "/v1/status", token, tls=bool(tls_ca) or scheme == "https", ca_file=tls_ca

@@ -10,8 +10,8 @@ import typer
 
 from shardfeed.cluster.home import home
 from shardfeed.local import local
-from shardfeed_services.cli import datasets, options
-from shardfeed_services.cli.options import flag
+from shardfeed_services.cli import datasets, flags
+from shardfeed_services.cli.flags import flag
 
 if TYPE_CHECKING:
     from shardfeed_services.cli.demo.ranks import Assignment
@@ -23,9 +23,9 @@ _IMAGE_SIZE = 224
 def demo(
     path: Annotated[str | None, typer.Argument(help="Your own data, to stream in place of training.")] = None,
     epochs: Annotated[int, flag("--epochs", "How many epochs to run.", min=1)] = 5,
-    format: options.Format = None,
-    settings: options.FormatOptions = None,
-    as_json: options.Json = False,
+    format: flags.Format = None,
+    settings: flags.FormatOptions = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Serve a small dataset from two workers, and train a NumPy model on it from two ranks."""
     from shardfeed_services.cli.demo.data import patterns_lmdb

@@ -15,13 +15,13 @@ from typing import Any, TypeAlias
 
 from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
-from shardfeed_services.worker.transforms.plugins import main
+from shardfeed_services.worker.transforms.plugins import child
 from shardfeed_services.worker.transforms.plugins.files import PluginSources
 from shardfeed_services.worker.transforms.plugins.shared_arrays import Tray
 from shardfeed_services.worker.transforms.pool import check_wanted
 
 _LOOK_MILLISECONDS = 250
-_START = f"import sys; sys.path[:] = sys.argv[4:]; import {main.__name__} as m; m.main(*map(int, sys.argv[1:4]))"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; import {child.__name__} as m; m.main(*map(int, sys.argv[1:4]))"
 
 Row: TypeAlias = tuple[list[Array], int]
 """A sample's values, and the seed of its generator."""
@@ -38,7 +38,7 @@ class PluginProcesses:
     def call(
         self, reference: str, arguments: dict[str, Any], rows: Sequence[Row], again: bool = False
     ) -> list[Outcome]:
-        """What `plugin_main` answers for each row, or ("ended", how) for the first that ends a process twice."""
+        """What `child.main` answers for each row, or ("ended", how) for the first that ends a process twice."""
         process = self._take_idle() or _Process()
         try:
             try:

@@ -11,8 +11,8 @@ from shardfeed.errors import DataError, UnavailableError
 from shardfeed.transforms.checks import from_argument
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.formats import add_formats_of
+from shardfeed_services.worker.transforms.plugins.child import resolve
 from shardfeed_services.worker.transforms.plugins.files import PluginSources
-from shardfeed_services.worker.transforms.plugins.main import resolve
 from shardfeed_services.worker.transforms.plugins.processes import PluginProcesses
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"

@@ -11,8 +11,8 @@ import pytest
 
 import shardfeed
 from shardfeed.transforms import Plugin
-from tests.processes.running import assert_nothing_is_left, family, running, with_argument
 from tests.support.cluster import free_port, http_get, wait_until
+from tests.support.running import assert_nothing_is_left, family, running, with_argument
 from tests.transforms import example_plugins
 
 # Says where its cluster is, and then prints the value of each expression that it is sent.

@@ -10,8 +10,8 @@ import typer.main
 from PIL import Image
 
 from shardfeed_services.cli import app
-from tests.processes.running import assert_nothing_is_left, family
 from tests.support.cluster import SHARDFEED, free_port
+from tests.support.running import assert_nothing_is_left, family
 
 
 def test_every_flag_has_help_and_a_variable_and_is_in_the_manual(pytestconfig):

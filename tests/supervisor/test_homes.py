@@ -10,8 +10,8 @@ import pytest
 
 import shardfeed
 import shardfeed_services
-from tests.processes.running import family
 from tests.support.cluster import SHARDFEED
+from tests.support.running import family
 
 SERVE = [*SHARDFEED, "serve", "--port", 0, "--http-port", 0, "--json", "--root", "data"]
 

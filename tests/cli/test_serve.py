@@ -14,8 +14,8 @@ import psutil
 import pytest
 import trustme
 
-from tests.processes.running import assert_nothing_is_left, family, running
 from tests.support.cluster import SHARDFEED, ProcessCluster, http_get
+from tests.support.running import assert_nothing_is_left, family, running
 
 FREE_PORTS = ["--port", 0, "--http-port", 0]
 COUNT = "import shardfeed; print(sum(len(b.ids) for b in shardfeed.connect().dataset('numbers.npy').loader(8)))"

@@ -9,7 +9,7 @@ import pytest
 from shardfeed.job.affinity import launch_cpus
 from shardfeed_services.runtime import cache_share
 from shardfeed_services.runtime.resources import memory_limit
-from tests.processes.running import with_argument
+from tests.support.running import with_argument
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="affinity and abstract sockets are Linux's")
 
@@ -67,7 +67,7 @@ def test_workers_of_different_clusters_share_one_quarter_of_the_memory(monkeypat
     pool = -os.getpid()  # apart from the workers of other tests
     monkeypatch.setattr(cache_share, "memory_pool", lambda: pool)
     script = (
-        f"from shardfeed_services import cache_share; cache_share.memory_pool = lambda: {pool}\n"
+        f"from shardfeed_services.runtime import cache_share; cache_share.memory_pool = lambda: {pool}\n"
         "shares = [cache_share.CacheShare(1) for _ in range(7)]; print(shares[0].room(), flush=True); input()"
     )
     with cache_share.CacheShare(1) as share:

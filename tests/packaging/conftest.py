@@ -1,0 +1,1 @@
+from tests.support.running import launch, numbers, scratch  # noqa: F401
