@@ -15,8 +15,8 @@ from shardfeed.errors import (
     UnavailableError,
 )
 from shardfeed.feed import Feed, connect
+from shardfeed.job.stats import Stats
 from shardfeed.loader.loader import Loader
-from shardfeed.loader.stats import Stats
 from shardfeed.local import local
 
 __all__ = [

@@ -60,7 +60,7 @@ class Batch(MutableMapping[str, Any]):
 
         It is rows x length for a sequence and rows x H x W for images, and on the same device as the field.
         """
-        from shardfeed.device.convert import like
+        from shardfeed.interop.convert import like
 
         if field not in self.shapes:
             raise KeyError(f"{field!r} is not one of this batch's array fields: {list(self.shapes)}")
@@ -74,7 +74,7 @@ class Batch(MutableMapping[str, Any]):
 
     def to(self, device: Any, **options: Any) -> Self:
         """A batch whose arrays are on `device`, with everything else kept."""
-        from shardfeed.device.convert import move
+        from shardfeed.interop.convert import move
 
         moved = copy.copy(self)
         moved.update({name: move(value, device, **options) for name, value in self.items()})

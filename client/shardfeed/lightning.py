@@ -14,7 +14,7 @@ import math
 from typing import Any
 
 from shardfeed.errors import ConflictError
-from shardfeed.loader.position import Epochs
+from shardfeed.loader.traversal import Epochs
 
 log = logging.getLogger("shardfeed")
 

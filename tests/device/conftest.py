@@ -16,7 +16,7 @@ def fake_gpu(monkeypatch):
         pytest.skip("the stand-in for CuPy runs kernels through a C++ compiler, and there is none")
 
     driver = SimpleNamespace(cuThreadExchangeStreamCaptureMode=lambda mode: 0)
-    monkeypatch.setattr("shardfeed.device.cuda.discovery._driver", lambda: driver)
+    monkeypatch.setattr("shardfeed.interop.gpus._driver", lambda: driver)
 
     def install(**options):
         monkeypatch.setitem(sys.modules, "cupy", fake := FakeCupy(**options))

@@ -21,7 +21,8 @@ def test_plain_numpy_is_passed_through_and_loads_no_framework():
     with opened() as delivery:
         assert delivery.deliver(batches) is batches
     script = (
-        "import sys; from shardfeed.device import convert, delivery; delivery.open_delivery('cpu', None, {}, {}, {});"
+        "import sys, shardfeed.interop.convert; from shardfeed.device import delivery;"
+        "delivery.open_delivery('cpu', None, {}, {}, {});"
         "assert not {'cupy', 'torch', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from shardfeed.device import casts
 from shardfeed.device.cuda import kernel
+from shardfeed.schema import casts
 from shardfeed.transforms.normalize import Normalize, coefficients
 from tests.device.batches import batch_of, deliver
 from tests.device.cases import CASES, IMAGENET, INTERLEAVED, REALS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardfeed.loader.stats import Meter
+from shardfeed.job.stats import Meter
 from shardfeed.transport.failover import InFlight
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.batch import Batch, Padded
-from shardfeed.collate.filler import with_filler
 from shardfeed.collate.packing import pack
-from shardfeed.collate.padding import Pad
 from shardfeed.errors import DataError
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Steps
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetched, Fetcher, decodes
+from shardfeed.transport.filler import with_filler
 from shardfeed.v1.dataset_pb2 import Field
 
 MAX_BAD_IN_A_ROW = 100

@@ -11,9 +11,9 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.cluster.slots import SlotPool
-from shardfeed.collate.padding import Pad
 from shardfeed.errors import DataError, LimitError
 from shardfeed.transforms.normalize import ONE_DEPTH
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.failover import Part
 
 MAX_BATCH_BYTES = 16 << 30

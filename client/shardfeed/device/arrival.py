@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from shardfeed.batch import Batch
-from shardfeed.device import casts
-from shardfeed.device.frameworks import Framework
+from shardfeed.interop.frameworks import Framework
+from shardfeed.schema import casts
 from shardfeed.transforms import normalize
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from shardfeed.batch import Batch
 from shardfeed.device.arrival import Arrival
 from shardfeed.device.cuda.delivery import CudaDelivery
-from shardfeed.device.cuda.discovery import on_gpu
-from shardfeed.device.frameworks import Framework, open_framework
+from shardfeed.interop.frameworks import Framework, open_framework
+from shardfeed.interop.gpus import on_gpu
 from shardfeed.transforms.normalize import Normalize
 
 

@@ -14,8 +14,8 @@ from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
 from shardfeed.job.identity import expects_company, identify, why_apart
 from shardfeed.job.ledger import Ledger, Tally, furthest
 from shardfeed.job.reporter import Reporter
+from shardfeed.job.stats import Meter
 from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
-from shardfeed.loader.stats import Meter
 from shardfeed.v1 import jobs_pb2, order_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 

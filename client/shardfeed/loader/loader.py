@@ -15,12 +15,12 @@ from typing import Any, NoReturn, Self
 from shardfeed.cluster.client import Cluster
 from shardfeed.collate.packing import packed_fields
 from shardfeed.job.ranks import check_ranks
+from shardfeed.job.stats import Stats
 from shardfeed.lightning import follow_calling_trainer
 from shardfeed.loader import random_access
 from shardfeed.loader.options import ContentOptions, Contents
-from shardfeed.loader.position import Epochs
 from shardfeed.loader.rank_watch import Placer
-from shardfeed.loader.stats import Stats
+from shardfeed.loader.traversal import Epochs
 from shardfeed.order.options import Order
 from shardfeed.views.balancing import balanced
 from shardfeed.views.base import View

@@ -21,10 +21,10 @@ from shardfeed.device.delivery import Delivery
 from shardfeed.errors import ConflictError
 from shardfeed.job import Job, Tally
 from shardfeed.job.ranks import Placement
+from shardfeed.job.stats import Meter
 from shardfeed.loader import random_access
 from shardfeed.loader.options import Contents
 from shardfeed.loader.prefetch import Chunk, Prefetcher
-from shardfeed.loader.stats import Meter
 from shardfeed.order.offset import Offset
 from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan

@@ -12,8 +12,8 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.cluster.client import Cluster
-from shardfeed.collate.padding import Pad
 from shardfeed.loader import random_access
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shardfeed.device.casts import dtype_name
+from shardfeed.schema.casts import dtype_name
 from shardfeed.transforms.checks import check_operation, to_argument
 from shardfeed.transforms.normalize import Normalize, coefficients
 from shardfeed.transforms.output_schema import (

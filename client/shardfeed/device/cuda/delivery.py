@@ -23,12 +23,12 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.batch import Batch
-from shardfeed.device import casts
 from shardfeed.device.arrival import Arrival
 from shardfeed.device.cuda import kernel
-from shardfeed.device.cuda.discovery import Gpu, compiling, gpu_number, load_cupy
 from shardfeed.device.cuda.pinned import Pinner, aligned, all_pinned, spans_of
-from shardfeed.device.frameworks import Framework
+from shardfeed.interop.frameworks import Framework
+from shardfeed.interop.gpus import Gpu, compiling, gpu_number, load_cupy
+from shardfeed.schema import casts
 from shardfeed.transforms.normalize import coefficients, with_channels
 
 # How far the host may run ahead of the GPU. Only past this does it wait, and the GPU then has that much work queued.

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.cluster.slots import Slot, slot_of
-from shardfeed.device.cuda.discovery import Gpu
+from shardfeed.interop.gpus import Gpu
 
 Key = TypeVar("Key", bound=Hashable)
 

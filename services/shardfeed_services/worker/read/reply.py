@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
-from shardfeed.collate.padding import Pad
 from shardfeed.errors import DataError
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.parts import BLOCK_ALIGNMENT
 from shardfeed.v1.worker_pb2 import Block
 from shardfeed_services.worker.read.gather import address_of, gather, pattern_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardfeed.collate.padding import Pad
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import decodes
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Dataset, Field

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from shardfeed.arrays import Array
-from shardfeed.device import casts
 from shardfeed.errors import DeviceError
+from shardfeed.schema import casts
 
 # XLA copies a buffer that is less aligned.
 _JAX_ALIGNMENT = 64

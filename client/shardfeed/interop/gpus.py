@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shardfeed.device.frameworks import require
 from shardfeed.errors import DeviceError
+from shardfeed.interop.frameworks import require
 from shardfeed.job.ranks import local_rank
 
 _INSTALL = "pip install cupy-cuda12x 'cuda-toolkit[cudart,nvrtc]==12.*' (or the same with 13 for CUDA 13)"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardfeed.arrays import Array
-from shardfeed.device.cuda.discovery import Gpu, gpu_number, load_cupy
-from shardfeed.device.frameworks import Jax, Torch
+from shardfeed.interop.frameworks import Jax, Torch
+from shardfeed.interop.gpus import Gpu, gpu_number, load_cupy
 
 
 def like(array: Array, model: Any) -> Any:

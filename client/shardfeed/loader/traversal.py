@@ -15,11 +15,11 @@ from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
 from shardfeed.errors import ConflictError, ShardfeedError
 from shardfeed.job.ranks import Placement
+from shardfeed.job.stats import Meter, Stats
 from shardfeed.loader.options import Contents
 from shardfeed.loader.rank_watch import Placer, group_exists
 from shardfeed.loader.resumption import Reading, Trail
 from shardfeed.loader.session import Session
-from shardfeed.loader.stats import Meter, Stats
 from shardfeed.order import checkpoint
 from shardfeed.order.offset import NO_OFFSET, Offset
 from shardfeed.order.options import Order

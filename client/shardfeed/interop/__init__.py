@@ -1,0 +1,1 @@
+"""Arrays in other libraries and on other devices: PyTorch, JAX and CuPy, none imported until it is asked for."""
