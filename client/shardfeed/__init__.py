@@ -1,6 +1,6 @@
 """Shardfeed serves the datasets that you already have to your training jobs."""
 
-from shardfeed import transforms
+from shardfeed import lightning, transforms
 from shardfeed.batch import Batch
 from shardfeed.dataset import Dataset, mix, zip
 from shardfeed.errors import (
@@ -16,8 +16,11 @@ from shardfeed.errors import (
 )
 from shardfeed.feed import Feed, connect
 from shardfeed.job.stats import Stats
+from shardfeed.loader.loader import ITERATION_HOOKS as _ITERATION_HOOKS
 from shardfeed.loader.loader import Loader
 from shardfeed.local import local
+
+_ITERATION_HOOKS.append(lightning.follow_calling_trainer)
 
 __all__ = [
     "AccessError",

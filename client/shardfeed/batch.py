@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from shardfeed.arrays import Bools, Ints
+from shardfeed.interop.convert import like, move
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,6 @@ class Batch(MutableMapping[str, Any]):
 
         It is rows x length for a sequence and rows x H x W for images, and on the same device as the field.
         """
-        from shardfeed.interop.convert import like
-
         if field not in self.shapes:
             raise KeyError(f"{field!r} is not one of this batch's array fields: {list(self.shapes)}")
         padded, sizes = self.padded[field], self[field].shape[1:]
@@ -74,8 +73,6 @@ class Batch(MutableMapping[str, Any]):
 
     def to(self, device: Any, **options: Any) -> Self:
         """A batch whose arrays are on `device`, with everything else kept."""
-        from shardfeed.interop.convert import move
-
         moved = copy.copy(self)
         moved.update({name: move(value, device, **options) for name, value in self.items()})
         return moved

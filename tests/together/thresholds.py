@@ -26,7 +26,7 @@ CLIENT = {
     "shardfeed.order.plan._BLOCK_ENTRIES": (1, 13),
     "shardfeed.loader.prefetch._MOST_BYTES_IN_FLIGHT": (1,),
     "shardfeed.loader.random_access._ROWS_AT_ONCE": (17,),
-    "shardfeed.transport.failover.MAX_REQUEST_ROWS": (3, 10),
+    "shardfeed.limits.MAX_REQUEST_ROWS": (3, 10),
     "shardfeed.cluster.slots._SMALLEST_BYTES": (4096,),
     "shardfeed.cluster.slots._CROWDED_SLOTS": (0, 4),
     "shardfeed.cluster.slots._SPARE_SLOTS": (1,),

@@ -12,14 +12,15 @@ from shardfeed.arrays import Ints
 from shardfeed.batch import Batch, Padded
 from shardfeed.collate.packing import pack
 from shardfeed.errors import DataError
+from shardfeed.limits import MAX_BAD_IN_A_ROW
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Steps
+from shardfeed.schema.fields import decodes
 from shardfeed.transforms.padding import Pad
-from shardfeed.transport.fetcher import Fetched, Fetcher, decodes
+from shardfeed.transport.fetcher import Fetched, Fetcher
 from shardfeed.transport.filler import with_filler
 from shardfeed.v1.dataset_pb2 import Field
 
-MAX_BAD_IN_A_ROW = 100
 # Steps are fetched several at a time, so that a request's fixed cost is shared by about this much data.
 # With 8 MiB, that cost was half of all the work.
 _CHUNK_BYTES = 32 << 20

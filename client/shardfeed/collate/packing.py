@@ -11,9 +11,9 @@ from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import DataError
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Pieces, Steps
-from shardfeed.schema.roles import Role, role_of
+from shardfeed.schema.roles import LABELS, Role, role_of
 from shardfeed.schema.sequences import is_sequence, packed_field, token_fields
-from shardfeed.transforms.padding import LABELS, fits, ignored_label
+from shardfeed.transforms.padding import fits, ignored_label
 from shardfeed.v1 import dataset_pb2
 
 _ADDED = ("segment_ids", "position_ids")

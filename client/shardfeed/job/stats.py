@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from shardfeed.limits import WAITING_SHARE
 from shardfeed.transport.failover import Costs
 
-# A trainer that waits for less of its time than this would gain little from faster data.
-WAITING_SHARE = 0.05
-BOTTLENECKS = ("trainer", "disk", "decoding", "network", "workers")
 RECENT_SECONDS = 5.0
 _MARK_SECONDS = 0.25
 

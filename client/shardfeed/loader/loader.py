@@ -16,7 +16,6 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.collate.packing import packed_fields
 from shardfeed.job.ranks import check_ranks
 from shardfeed.job.stats import Stats
-from shardfeed.lightning import follow_calling_trainer
 from shardfeed.loader import random_access
 from shardfeed.loader.options import ContentOptions, Contents
 from shardfeed.loader.rank_watch import Placer
@@ -36,6 +35,9 @@ _DATALOADER_OPTIONS = {
     **dict.fromkeys(["num_workers", "prefetch_factor", "persistent_workers"], "it reads ahead in parallel by itself"),
 }
 _MAX_EPOCH = 2**40
+
+ITERATION_HOOKS: list[Callable[[], None]] = []
+"""Called whenever a loader is asked for an iterator, so that an integration can see who asks."""
 
 
 class Loader:
@@ -95,7 +97,8 @@ class Loader:
             self.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        follow_calling_trainer()
+        for hook in ITERATION_HOOKS:
+            hook()
         batches = self._epochs.iterate()
         return (self._mapped(batch) for batch in batches) if self._functions else batches
 

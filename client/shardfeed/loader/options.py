@@ -16,12 +16,13 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.delivery import Delivery, open_delivery
 from shardfeed.schema.casts import dtype_name
-from shardfeed.schema.roles import MASKS, Role, role_of
+from shardfeed.schema.fields import decodes
+from shardfeed.schema.roles import MASKS, Role, is_annotation, role_of
 from shardfeed.transforms import compile_transforms
 from shardfeed.transforms.normalize import ONE_DEPTH
 from shardfeed.transforms.output_schema import batch_schema
-from shardfeed.transforms.padding import Pad, fits, is_annotation
-from shardfeed.transport.fetcher import Fetcher, decodes
+from shardfeed.transforms.padding import Pad, fits
+from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Transform

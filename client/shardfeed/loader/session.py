@@ -16,12 +16,13 @@ import numpy as np
 
 from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
-from shardfeed.collate.batches import MAX_BAD_IN_A_ROW, Assembler, too_many_bad
+from shardfeed.collate.batches import Assembler, too_many_bad
 from shardfeed.device.delivery import Delivery
 from shardfeed.errors import ConflictError
 from shardfeed.job import Job, Tally
 from shardfeed.job.ranks import Placement
 from shardfeed.job.stats import Meter
+from shardfeed.limits import MAX_BAD_IN_A_ROW
 from shardfeed.loader import random_access
 from shardfeed.loader.options import Contents
 from shardfeed.loader.prefetch import Chunk, Prefetcher

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardfeed.errors import ConflictError
 from shardfeed.order.offset import NO_OFFSET, Offset
 from shardfeed.order.options import MAX_PLACE, Order
 from shardfeed.order.steps import Cursor
-
-if TYPE_CHECKING:
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 # Version 2 adds the offset, which a reader of version 1 would ignore. A state with no offset is still of version 1.
 _VERSIONS = (1, 2)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from shardfeed.order.offset import NO_OFFSET, Offset, epoch_start
 from shardfeed.order.options import MAX_PLACE, Order
 from shardfeed.order.shuffles import WeightedDraws, permute_blocks
 from shardfeed.permutation import permute
-
-if TYPE_CHECKING:
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 
 class Stream:

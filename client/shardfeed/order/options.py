@@ -8,16 +8,14 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from shardfeed.arrays import Array
 from shardfeed.schema import sequences
 from shardfeed.v1 import order_pb2
-
-if TYPE_CHECKING:
-    from shardfeed.arrays import Array
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 # In the order of the proto's enum values.
 _CHOICES: dict[str, tuple[bool | str | None, ...]] = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +18,7 @@ from shardfeed.order.epoch import Epoch, Stream
 from shardfeed.order.offset import NO_OFFSET, Offset
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Cursor, Steps, Totals
-
-if TYPE_CHECKING:
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 _BLOCK_ENTRIES = 2**15
 _REMEMBERED_EPOCHS = 16

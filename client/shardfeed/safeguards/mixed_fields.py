@@ -11,10 +11,9 @@ import numpy as np
 
 from shardfeed.cluster.client import Cluster
 from shardfeed.loader import random_access
-from shardfeed.schema.roles import MASKS, Role, role_of
+from shardfeed.schema.roles import IGNORED_LABEL, LABELS, MASKS, Role, role_of
 from shardfeed.schema.sequences import is_sequence, token_fields
 from shardfeed.transforms import Truncate
-from shardfeed.transforms.padding import IGNORED_LABEL, LABELS
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.views.base import Branch, View
 from shardfeed.views.mixing import merged_field

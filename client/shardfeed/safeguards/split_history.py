@@ -19,6 +19,7 @@ import numpy as np
 from shardfeed.arrays import Ints, Seeds
 from shardfeed.cluster.client import Cluster
 from shardfeed.errors import ConflictError, DataError
+from shardfeed.limits import MAX_READ_WITNESSES
 from shardfeed.loader import random_access
 from shardfeed.safeguards import sample_hashes
 from shardfeed.v1.coordinator_pb2 import SplitRecord
@@ -26,7 +27,6 @@ from shardfeed.v1.dataset_pb2 import Dataset, Source
 from shardfeed.views.base import View, fingerprint_of
 from shardfeed.views.whole import Whole
 
-MAX_READ_WITNESSES = 256
 _MIN_READ_WITNESSES = 16
 _WITNESS_BYTES = 32 << 20
 _SEARCHED_VERSIONS = 4  # older ones were compared with these, so they are checked by their sources alone

@@ -1,10 +1,10 @@
-"""A schema as users see it."""
+"""A schema as users see it, and which of its fields are decoded."""
 
 from __future__ import annotations
 
 import dataclasses
 
-from shardfeed.v1 import dataset_pb2
+from shardfeed.v1 import dataset_pb2, worker_pb2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,3 +26,8 @@ class Field:
         kind = dataset_pb2.Field.Kind.Name(field.kind).lower()
         shape = (field.shape[-1], *field.shape[:-1]) if field.channels_last else tuple(field.shape)
         return cls(field.name, kind, field.dtype or None, shape if kind == "array" else None, list(field.classes))
+
+
+def decodes(column: worker_pb2.Column, field: dataset_pb2.Field) -> bool:
+    """Whether the workers decode this column's images."""
+    return field.kind == field.IMAGE and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)

@@ -30,6 +30,8 @@ class Role(Enum):
     """Numbers that go with the tokens and are not tokens: positions, types, weights."""
 
 
+LABELS = "labels"
+IGNORED_LABEL = -100
 MASKS = (Role.LOSS_MASK, Role.ATTENTION_MASK, Role.SPECIAL_MASK, Role.PADDING_MASK, Role.MASK)
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -57,3 +59,8 @@ def role_of(name: str) -> Role:
     """Letter case, digits and the marks between words make no difference."""
     words = " ".join(_WORD.findall(name)).lower()
     return next((role for end, role in _ENDINGS.items() if re.search(rf"\b(?:{end}){_HALF}$", words)), Role.DATA)
+
+
+def is_annotation(name: str) -> bool:
+    """Whether a field holds labels, a mask or the like for another's tokens."""
+    return role_of(name) not in (Role.DATA, Role.BOXES)

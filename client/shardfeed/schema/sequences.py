@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from shardfeed.transforms.padding import LABELS, is_annotation
+from shardfeed.schema.roles import LABELS, is_annotation
 from shardfeed.v1 import dataset_pb2
 
 TOKENS = ("input_ids", "tokens")

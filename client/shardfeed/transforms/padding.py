@@ -9,17 +9,9 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
-from shardfeed.schema.roles import Role, role_of
+from shardfeed.schema.roles import IGNORED_LABEL, LABELS, Role, role_of
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import INDEX, Column
-
-LABELS = "labels"
-IGNORED_LABEL = -100
-
-
-def is_annotation(name: str) -> bool:
-    """Whether a field holds labels, a mask or the like for another's tokens."""
-    return role_of(name) not in (Role.DATA, Role.BOXES)
 
 
 def ignored_label(pad_value: float) -> float:

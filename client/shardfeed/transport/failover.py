@@ -19,6 +19,7 @@ from shardfeed.cluster.connection import Connection, Deadline
 from shardfeed.cluster.routes import Peer, RouteTable, pick_near, route
 from shardfeed.cluster.slots import SlotPool, slot_of
 from shardfeed.errors import BusyError, DataError, ShardfeedError, UnavailableError, from_rpc
+from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.makers import Makers, Versions
 from shardfeed.transport.parts import AskedRows
@@ -26,8 +27,6 @@ from shardfeed.transport.parts import Part as Part
 from shardfeed.transport.retries import Want, Wants
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
 
-MAX_REQUEST_ROWS = 1 << 20
-MAX_REPLY_BYTES = 1 << 30
 # A worker that answers pings but not requests is passed over, if there is another, after this long or ten times the
 # usual wait. The wait doubles with each retry, so work that is merely slow gets done.
 _PATIENCE_SECONDS = 4.0

@@ -13,13 +13,14 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.collate.columns import Joined
 from shardfeed.errors import DataError
+from shardfeed.schema.fields import decodes
 from shardfeed.transforms.output_schema import batch_schema
 from shardfeed.transport.failover import Costs, Reader
 from shardfeed.transport.makers import Makers
 from shardfeed.transport.parts import AskedRows, Part
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.v1.worker_pb2 import BatchSpec, Column, ReadSpec
+from shardfeed.v1.worker_pb2 import BatchSpec, ReadSpec
 from shardfeed.views.base import Branch, View
 
 # First guesses at a row's size, until replies have shown it.
@@ -57,11 +58,6 @@ class Fetched:
             sources[rows] = others.sources
         parts = [*self.parts, *(Part(rows[part.places], part.reply, part.data) for part in others.parts)]
         return Fetched(parts, ids, sources, {int(rows[row]): cause for row, cause in others.bad.items()})
-
-
-def decodes(column: Column, field: Field) -> bool:
-    """Whether the workers decode this column's images."""
-    return field.kind == Field.IMAGE and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)
 
 
 class Fetcher:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
+from shardfeed.limits import BLOCK_ALIGNMENT
 from shardfeed.v1.worker_pb2 import ReadReply
-
-BLOCK_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from shardfeed.errors import BusyError, ConflictError, LimitError
 from shardfeed.hashing import epoch_seeds
 from shardfeed.job import wire
-from shardfeed.job.stats import BOTTLENECKS
+from shardfeed.limits import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
 from shardfeed_services.coordinator.jobs import verdicts

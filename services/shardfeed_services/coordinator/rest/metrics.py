@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from shardfeed.errors import UnavailableError
-from shardfeed.job.stats import BOTTLENECKS
+from shardfeed.limits import BOTTLENECKS
 from shardfeed.v1.coordinator_pb2 import WorkerStats
 from shardfeed_services.coordinator.jobs import JobInfo
 from shardfeed_services.coordinator.state import State

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from shardfeed.job.stats import WAITING_SHARE
+from shardfeed.limits import WAITING_SHARE
 from shardfeed_services.coordinator.jobs import JobInfo
 from shardfeed_services.coordinator.rest.describe import describe_dataset, worker_describer
 from shardfeed_services.coordinator.rest.history import throughput

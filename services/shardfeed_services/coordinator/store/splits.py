@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from shardfeed.errors import AccessError, NotFoundError
-from shardfeed.safeguards.split_history import MAX_READ_WITNESSES
+from shardfeed.limits import MAX_READ_WITNESSES
 from shardfeed.v1.coordinator_pb2 import SplitRecord
 from shardfeed.v1.dataset_pb2 import Dataset
 from shardfeed_services.coordinator.store.clock import read_clock

@@ -19,10 +19,10 @@ from shardfeed.collate.batches import Assembler
 from shardfeed.collate.packing import packed_fields
 from shardfeed.errors import BusyError, LimitError
 from shardfeed.job import fetch_job
+from shardfeed.limits import MAX_REPLY_BYTES
 from shardfeed.loader.prefetch import Prefetcher
 from shardfeed.loader.session import plan_of
 from shardfeed.order.options import Order
-from shardfeed.transport.failover import MAX_REPLY_BYTES
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor

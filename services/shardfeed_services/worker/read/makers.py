@@ -8,7 +8,7 @@ import sys
 import PIL
 import simplejpeg
 
-from shardfeed.transport.fetcher import decodes
+from shardfeed.schema.fields import decodes
 from shardfeed.v1.worker_pb2 import BatchSpec
 from shardfeed_services.worker.code_version import code_version
 from shardfeed_services.worker.read.spec import CompiledSpec

@@ -11,8 +11,8 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
+from shardfeed.limits import BLOCK_ALIGNMENT
 from shardfeed.transforms.padding import Pad
-from shardfeed.transport.parts import BLOCK_ALIGNMENT
 from shardfeed.v1.worker_pb2 import Block
 from shardfeed_services.worker.read.gather import address_of, gather, pattern_of
 

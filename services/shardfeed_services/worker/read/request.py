@@ -13,7 +13,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import BusyError, DataError, LimitError, UnavailableError
-from shardfeed.transport.failover import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
+from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.transport.framing import data_header
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.coordinator_pb2 import WorkerStats

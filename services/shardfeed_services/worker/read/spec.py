@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardfeed.schema.fields import decodes
 from shardfeed.transforms.padding import Pad
-from shardfeed.transport.fetcher import decodes
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.v1.transform_pb2 import Operation
