@@ -8,6 +8,7 @@ import pytest
 
 from shardfeed_services.worker.catalog import digests, fingerprint, store
 from shardfeed_services.worker.formats import add_formats_of, all_formats
+from shardfeed_services.worker.storage.files import storage_of
 from tests.catalog.toy import Toy, write_toy
 from tests.catalog.workers import register, served
 from tests.formats.scanning import read_field
@@ -85,7 +86,8 @@ def test_a_worker_on_shared_storage_gets_the_digests_from_a_peer_once_it_needs_t
         index, number = second.index("d"), len(dataset.fields)
         before = index.file(number)
         os.utime(path)
-        assert index.guard.check(number, before).mtime_ns == path.stat().st_mtime_ns != before.mtime_ns
+        now, mtime_ns = index.guard.check(number, before), storage_of(before.path).modified_ns
+        assert mtime_ns(now.version) == path.stat().st_mtime_ns != mtime_ns(before.version)
     assert len(Toy.scans) == 1
 
 

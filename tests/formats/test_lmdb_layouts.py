@@ -13,6 +13,7 @@ from PIL import Image
 
 from shardfeed.errors import DataError
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats import format_named
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.index.writer import IndexWriter
@@ -262,7 +263,7 @@ def test_a_scan_reads_little_of_large_values(tmp_path, pack):
     before = bytes_read()
     format_named("lmdb").scan(path, LmdbOptions(), out)
     assert bytes_read() - before < 200 * len(file) / 3
-    assert out.finish()[0].count == 200
+    assert pb.Source.FromString(out.finish("lmdb")[0].manifest["source"]).count == 200
 
 
 def test_large_blobs_are_served_in_place(scan_values):

@@ -78,8 +78,8 @@ class Heartbeat:
         """It has a thread of its own, so that a mount which hangs stops no heartbeat."""
         while not self._leaving:
             time.sleep(_BEAT_SECONDS)
-            for shortfall in self._catalog.shortfalls().values():
-                shortfall.look()
+            for retry in self._catalog.retries().values():
+                retry.look()
 
     def _tidy(self) -> None:
         """Sweeps only once every dataset is held, or the index of an old version might go before it is asked for."""
@@ -100,7 +100,7 @@ class Heartbeat:
         while not self._leaving:
             self._wake.clear()
             try:
-                unsettled = {name: it for name, it in self._catalog.shortfalls().items() if it.needs_peers}
+                unsettled = {name: it for name, it in self._catalog.retries().items() if it.needs_peers}
                 reply = self._beat(needs_peers=bool(unsettled))
                 self._obey(reply, [name for name, it in unsettled.items() if it.is_due(reply.peers)])
                 heard, complaint, self.known = time.monotonic(), "", True

@@ -1,7 +1,7 @@
 """Finds an index for this worker's copy of a registered source, and makes sure that the copy holds what was registered.
 
 The fingerprint of a large source only samples its bytes. So a copy serves only if it is the very files that were
-registered, in the same state, or once it has been read in full: against the digests of those files, or else against
+registered, in the same version, or once it has been read in full: against the digests of those files, or else against
 a hash of all their samples, which a copy in another layout has too.
 """
 
@@ -44,7 +44,7 @@ def registered_hash(store: IndexStore, source: Source, origin: Origin) -> Iterat
         if (index := store.registered(source, origin)) is None:
             raise NotFoundError(f"this worker does not have the copy of {source.path} that was registered")
         yield pb.SourceHash()
-        known = _with_hash(store, index, origin).layout["whole"]
+        known = _with_hash(store, index, origin).manifest["whole"]
     yield pb.SourceHash(hash=known)
 
 
@@ -78,8 +78,8 @@ class Copies:
             )
         return index
 
-    def record_with_digests(self, source: Source, state: str) -> Copy | None:
-        """A peer's record of the same files in this state, if one has their digests. It is kept in this home."""
+    def record_with_digests(self, source: Source, version: str) -> Copy | None:
+        """A peer's record of the same files in this version, if one has their digests. It is kept in this home."""
         store, origin = self._store, self._origin
         for peer in self.peers:
             with (
@@ -88,7 +88,7 @@ class Copies:
                 self._fetch(peer, source) as chunks,
             ):
                 theirs = Copy(transfer.receive(chunks, drafts / "theirs"))
-                if theirs.layout["state"] == state and theirs.digests is not None:
+                if theirs.manifest["version"] == version and theirs.digests is not None:
                     return store.keep(theirs, source, origin)
         return None
 
@@ -99,12 +99,12 @@ class Copies:
             try:
                 with store.turn("scan", source, origin) as drafts, self._fetch(peer, source) as chunks:
                     theirs = Copy(transfer.receive(chunks, drafts / "theirs"))
-                    theirs.layout["scanned"] = False
+                    theirs.manifest["scanned"] = False
                     if not (theirs.holds(source) and (copy := store.renew(theirs, source, origin, drafts))):
                         raise DataError("its files are not the same")
                     if not (index := store.open(copy)):
                         entry = transfer.receive(chunks, drafts / "index")
-                        store.entries.commit("sources", entry.layout, entry.folder)
+                        store.entries.commit("sources", entry.manifest, entry.folder)
                         index = store.open(copy)
             except ShardfeedError as error:
                 log.debug("no index of %s from %s: %s", source.path, peer, error)
@@ -133,12 +133,12 @@ class Copies:
                 f"{registered.path} is another copy than was registered, or has been touched since, and no running "
                 "worker has the registered one to compare it with; start one that has, or register it again"
             )
-        if not wanted or (copy := _with_hash(store, index, origin)).layout["whole"] != wanted:
+        if not wanted or (copy := _with_hash(store, index, origin)).manifest["whole"] != wanted:
             raise DataError(
                 f"{registered.path} has the same keys and sizes as the copy that was registered, but other bytes; "
                 "make the copies equal, or register it again"
             )
-        stamps = [registered.stamp, *filter(None, [registered.times]), *copy.layout["stamps"]]
+        stamps = [registered.stamp, *filter(None, [registered.times]), *copy.manifest["stamps"]]
         with store.turn("hash", registered, origin) as drafts:
             return SourceIndex(index.entry, store.amend(copy, drafts, stamps=stamps))
 
@@ -165,20 +165,24 @@ class Copies:
 
 def _known_hash(store: IndexStore, registered: Source, origin: Origin) -> str | None:
     return next(
-        (it.layout["whole"] for it in store.copies(registered, origin) if it.holds(registered) and it.layout["whole"]),
+        (
+            it.manifest["whole"]
+            for it in store.copies(registered, origin)
+            if it.holds(registered) and it.manifest["whole"]
+        ),
         None,
     )
 
 
 def _with_hash(store: IndexStore, index: SourceIndex, origin: Origin) -> Copy:
     """A record of the same files that has the hash of all their samples."""
-    own = index.copy.layout
-    with store.entries.turn(f"hash-{own['state']}", index.source.path) as drafts:
+    own = index.copy.manifest
+    with store.entries.turn(f"hash-{own['version']}", index.source.path) as drafts:
         for copy in store.copies(index.source, origin):
-            if copy.layout["whole"] and all(copy.layout[name] == own[name] for name in ("index", "state")):
+            if copy.manifest["whole"] and all(copy.manifest[name] == own[name] for name in ("index", "version")):
                 return copy
         log.info("Reading all of %s, to compare it with another copy", index.source.path)
-        if not all(map(index.entry.checked, index.entry.layout["parts"])):
+        if not all(map(index.entry.checked, index.entry.manifest["parts"])):
             store.entries.condemn(index.entry.key, index.entry.folder)
             raise DataError(f"the index of {index.source.path} is damaged, and will be made again")
         return store.amend(index.copy, drafts, whole=hash_unchanged(index, store.roots, everything=True)[0])

@@ -38,10 +38,11 @@ def begin_digests(
     thread.join(_EAGER_SECONDS * eager)
 
 
-def known_digests(store: IndexStore, source: Source, origin: Origin, state: str) -> Copy | None:
-    """A record that has the digests of the files which were in this state."""
+def known_digests(store: IndexStore, source: Source, origin: Origin, version: str) -> Copy | None:
+    """A record that has the digests of the files in this version."""
     return next(
-        (it for it in store.copies(source, origin) if it.layout["state"] == state and it.digests is not None), None
+        (it for it in store.copies(source, origin) if it.manifest["version"] == version and it.digests is not None),
+        None,
     )
 
 
@@ -69,7 +70,7 @@ def _take(store: IndexStore, origin: Origin, sources: Sequence[Source], pace: _P
         try:
             with suppress(BusyError), store.turn("digests", source, origin, elsewhere) as drafts:
                 index = store.registered(source, origin)
-                if index and not known_digests(store, source, origin, index.copy.layout["state"]):
+                if index and not known_digests(store, source, origin, index.copy.manifest["version"]):
                     store.amend(index.copy, drafts, digests=take_digests(index.copy, drafts / "copy", pace))
         except (OSError, ShardfeedError) as error:
             log.warning("%s cannot be read in full, so touching it will count as a change: %s", source.path, error)

@@ -19,6 +19,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.merging import natural_key
 from shardfeed_services.worker.formats import all_formats, format_named
 from shardfeed_services.worker.formats.base import SPLITS, TRAINING_SPLITS, Format, Probe
+from shardfeed_services.worker.storage.files import look_or_absent, real_path
 from shardfeed_services.worker.storage.roots import Roots
 
 MAX_SOURCES = 200_000
@@ -95,7 +96,7 @@ class _Finder:
     def _bases(self, text: str) -> list[Path]:
         if os.path.isabs(text):
             return [Path("/")]
-        inside = [root for root in self._roots.paths if self._roots.contain(os.path.realpath(root / text))]
+        inside = [root for root in self._roots.paths if self._roots.contain(real_path(root / text))]
         return inside or [self._roots.paths[0]]
 
     def _probe(self, path: Path) -> Probe:
@@ -105,7 +106,7 @@ class _Finder:
         return Probe(path, self._roots)
 
     def _literal(self, path: Path) -> Probe | None:
-        if not self._roots.contain(os.path.realpath(path)) and "{" in str(path):
+        if not self._roots.contain(real_path(path)) and "{" in str(path):
             return None  # what it expands to may lie inside, and is checked in its turn
         suffixes = ["", *(suffix for each in self._formats for suffix in each.suffixes)]
         probes = (Probe(Path(_settled(f"{path}{suffix}")), self._roots) for suffix in suffixes)
@@ -122,7 +123,7 @@ class _Finder:
             _refuse_depth(folder, depth)
             yield from self._glob(folder, parts[1:] or ("*",), depth)
             for name in probe.names:
-                if (folder / name).is_dir() and not (folder / name).is_symlink():
+                if look_or_absent(folder / name, follow=False).is_folder:
                     yield from self._glob(folder / name, parts, depth + 1)
         else:
             for name in [parts[0]] if parts[0] in probe.names else fnmatch.filter(probe.names, parts[0]):
@@ -177,10 +178,10 @@ class _Finder:
         for path in paths:
             probe = self._probe(path)
             if probe.is_dir:
-                if (resolved := self._roots.resolve(path)) in seen:
+                if probe.resolved in seen:
                     continue
                 _refuse_depth(path, depth)
-                seen.add(resolved)
+                seen.add(probe.resolved)
             format_ = self._recognise(probe)
             if format_ or not probe.is_dir:
                 yield probe, format_
@@ -189,7 +190,7 @@ class _Finder:
 
     def _accept(self, probe: Probe, format_: Format[Any]) -> None:
         for path in format_.sources(probe, self._options):
-            name = os.path.join(os.path.realpath(path.parent), path.name)
+            name = os.path.join(real_path(path.parent), path.name)
             if not Probe(Path(name), self._roots).exists:
                 raise NotFoundError(f"{name} does not exist, and {probe.path} cannot be read without it")
             if name != name.encode(errors="replace").decode():
@@ -221,7 +222,7 @@ def _refuse_mixed_splits(subject: str, paths: list[Path]) -> None:
 def _settled(path: str) -> str:
     """The path with links resolved, but for a file's own name: by that, formats find the files that go with it."""
     parent, name = os.path.split(path)
-    return os.path.realpath(path) if not name or os.path.isdir(path) else os.path.join(os.path.realpath(parent), name)
+    return real_path(path) if not name or look_or_absent(path).is_folder else os.path.join(real_path(parent), name)
 
 
 def _numberless(name: str) -> str:

@@ -16,8 +16,8 @@ import numpy as np
 from shardfeed.arrays import Ints
 from shardfeed_services.worker.index.blobs import CHUNK_BYTES, read_part
 from shardfeed_services.worker.index.columns import CHUNK_ROWS, Column, Run
-from shardfeed_services.worker.index.files import open_regular
 from shardfeed_services.worker.index.source_index import SourceIndex
+from shardfeed_services.worker.storage.files import open_file
 
 WHOLE_BYTES = 64 << 20
 SAMPLES = 1000
@@ -32,7 +32,7 @@ def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool
     covers them at any size.
     """
     source, entry = index.source, index.entry
-    values = {field.name: entry.layout["owned"][~index.values_file(field.name)] for field in source.fields}
+    values = {field.name: entry.manifest["owned"][~index.values_file(field.name)] for field in source.fields}
     kept = {name: entry.size(part) for name, part in values.items()}
     whole = everything or sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
     digest = hashlib.sha256(f"{source.count} {len(index.keys)}".encode())
@@ -93,12 +93,15 @@ def _hash_located(update: Update, index: SourceIndex, field: str, rows: Ints) ->
     joined = zip(files[starts].tolist(), offsets[starts].tolist(), np.add.reduceat(sizes, starts).tolist(), strict=True)
     for number, ranges in itertools.groupby(joined, key=lambda each: each[0]):
         copy, entry = index.copy, index.entry
-        path = copy.files.get(copy.base, number).path if number >= 0 else entry.folder / entry.layout["owned"][~number]
+        path = (
+            copy.files.get(copy.base, number).path if number >= 0 else entry.folder / entry.manifest["owned"][~number]
+        )
         _hash_ranges(update, str(path), (each[1:] for each in ranges))
 
 
 def _hash_ranges(update: Update, path: str, ranges: Iterable[tuple[int, int]]) -> None:
-    with open_regular(path) as stream:
+    with open_file(path) as handle:
+        stream = handle.stream
         for offset, size in ranges:
             stream.seek(offset)
             while size > CHUNK_BYTES:

@@ -14,10 +14,10 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.catalog.fingerprint import fingerprint
 from shardfeed_services.worker.formats import format_named
 from shardfeed_services.worker.index.entries import NO_ROOM
-from shardfeed_services.worker.index.files import Inspector
 from shardfeed_services.worker.index.inputs import MAX_EXPANSION
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
 from shardfeed_services.worker.index.writer import IndexWriter, Report
+from shardfeed_services.worker.storage.probe import Inspector
 from shardfeed_services.worker.storage.roots import Roots
 
 
@@ -40,7 +40,7 @@ def scan(source: pb.Source, origin: pb.Origin, roots: Roots, drafts: Path, repor
             raise
         raise DataError(f"{path} cannot be read as {source.format}: {type(error).__name__}: {error}") from error
     index = SourceIndex(entry, Copy(record))
-    record.layout["fingerprint"], record.layout["hashed_whole"] = hash_unchanged(index, roots)
+    record.manifest["fingerprint"], record.manifest["hashed_whole"] = hash_unchanged(index, roots)
     return index
 
 

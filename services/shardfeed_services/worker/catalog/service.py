@@ -24,13 +24,14 @@ from shardfeed_services.worker.catalog import sweeping
 from shardfeed_services.worker.catalog.copies import Copies, registered_hash, send_index
 from shardfeed_services.worker.catalog.digests import begin_digests, known_digests
 from shardfeed_services.worker.catalog.discovery import find_sources
-from shardfeed_services.worker.catalog.retries import Shortfall, glance
+from shardfeed_services.worker.catalog.retries import Retry
 from shardfeed_services.worker.catalog.store import IndexStore, summary
-from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.index.columns import Manifest
 from shardfeed_services.worker.index.guard import OwnPart, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
+from shardfeed_services.worker.storage.files import look_or_absent
+from shardfeed_services.worker.storage.probe import Probe
 from shardfeed_services.worker.storage.roots import Roots
 
 _NEWS_SECONDS = 0.2
@@ -43,7 +44,7 @@ log = logging.getLogger(__name__)
 class _Prepared:
     index: Index
     holding: pb.Holding
-    shortfall: Shortfall
+    retry: Retry
     peers: Sequence[str]
     deleted: threading.Event
     mending: threading.Lock = field(default_factory=threading.Lock)
@@ -106,17 +107,18 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
 
     def prepare(self, dataset: Dataset, peers: Sequence[str], registering: bool = False) -> pb.Holding:
         """Makes readable each source that this worker has with the registered content. Safe to repeat."""
-        holding, shortfall, earlier = pb.Holding(dataset=dataset.id), Shortfall(), self._prepared.get(dataset.id)
+        holding, retry, earlier = pb.Holding(dataset=dataset.id), Retry(), self._prepared.get(dataset.id)
         copies = Copies(self._store, self._connection, dataset.origin, peers)
         held: dict[int, Manifest] = {}
         without_digests = []
         for position, source in enumerate(dataset.sources):
-            seen = glance(source.path) if self._roots.contain(source.path) else None  # first, so no change is missed
+            # First, so that no change is missed.
+            seen = look_or_absent(source.path) if self._roots.contain(source.path) else None
             try:
                 if self._has(source):
                     index = copies.obtain(source)
                     held[position] = summary(index)
-                    if index.copy.layout["scanned"] and index.copy.layout["digests"] is None:
+                    if index.copy.manifest["scanned"] and index.copy.manifest["digests"] is None:
                         without_digests.append((source, index.copy.size))
                     if registering and index.copy.changed(self._roots, files=False):
                         copies.scan(source)
@@ -126,14 +128,14 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
                 holding.conflicts.append(str(error))
                 holding.differs |= not isinstance(error, Uncompared)
                 if isinstance(error, Uncompared):
-                    shortfall.asked = set(copies.peers)
+                    retry.asked = set(copies.peers)
             if seen is not None and position not in held:
-                shortfall.lacking.append((source.path, seen))
+                retry.lacking.append(seen)
         holding.sources.extend(held)
         if holding.conflicts:
-            shortfall.note_conflict(earlier.shortfall if earlier else None)
+            retry.note_conflict(earlier.retry if earlier else None)
         deleted = earlier.deleted if earlier else threading.Event()
-        self._prepared[dataset.id] = _Prepared(self._open(dataset, held, copies), holding, shortfall, peers, deleted)
+        self._prepared[dataset.id] = _Prepared(self._open(dataset, held, copies), holding, retry, peers, deleted)
         if without_digests:
             begin_digests(self._store, dataset.origin, without_digests, deleted)
         return holding
@@ -152,9 +154,9 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         """One for each prepared dataset."""
         return [each.holding for each in list(self._prepared.values())]
 
-    def shortfalls(self) -> dict[str, Shortfall]:
+    def retries(self) -> dict[str, Retry]:
         """By prepared dataset."""
-        return {dataset: each.shortfall for dataset, each in list(self._prepared.items())}
+        return {dataset: each.retry for dataset, each in list(self._prepared.items())}
 
     def forget(self, dataset_id: str) -> None:
         """Stops serving a dataset. It touches no disk, so it never blocks."""
@@ -176,12 +178,12 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
             raise UnavailableError(f"this worker has not prepared the dataset {dataset_id}") from None
 
     def _open(self, dataset: Dataset, held: dict[int, Manifest], copies: Copies) -> Index:
-        store, states = self._store, {position: each["state"] for position, each in held.items()}
+        store, versions = self._store, {position: each["version"] for position, each in held.items()}
 
         @cachetools.cached(cachetools.TTLCache(_DIGESTS_KEPT, _DIGESTS_SECONDS), lock=threading.Lock())
         def record(position: int) -> Copy | None:
-            source, state = dataset.sources[position], states[position]
-            return known_digests(store, source, dataset.origin, state) or copies.record_with_digests(source, state)
+            source, version = dataset.sources[position], versions[position]
+            return known_digests(store, source, dataset.origin, version) or copies.record_with_digests(source, version)
 
         def digest(position: int, number: int) -> bytes | None:
             found = record(position)

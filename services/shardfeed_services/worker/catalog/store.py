@@ -28,10 +28,13 @@ from shardfeed_services.worker.formats import scanner_version
 from shardfeed_services.worker.index.blobs import Blob
 from shardfeed_services.worker.index.columns import Manifest, Tables
 from shardfeed_services.worker.index.entries import Entries, Entry
-from shardfeed_services.worker.index.files import DIGEST_BYTES, File, FilesWriter, Inspector, digest_of
+from shardfeed_services.worker.index.files import FilesWriter
 from shardfeed_services.worker.index.merge import merge
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
 from shardfeed_services.worker.index.writer import Report
+from shardfeed_services.worker.storage.base import File
+from shardfeed_services.worker.storage.files import DIGEST_BYTES, digest_of, storage_of
+from shardfeed_services.worker.storage.probe import Inspector
 from shardfeed_services.worker.storage.roots import Roots
 
 
@@ -54,7 +57,7 @@ class IndexStore:
 
     def open(self, copy: Copy) -> SourceIndex | None:
         """A copy's index, unless that is lost."""
-        if (entry := self.entries.load(copy.layout["index"])) is None:
+        if (entry := self.entries.load(copy.manifest["index"])) is None:
             return None
         self.entries.touch(copy.entry.key)
         return SourceIndex(entry, copy)
@@ -62,7 +65,9 @@ class IndexStore:
     def current(self, source: pb.Source, origin: pb.Origin) -> SourceIndex | None:
         """What a scan would give now, if that is stored."""
         code = scanner_version(source.format)
-        fitting = (it for it in self.copies(source, origin) if it.layout["code"] == code and not it.changed(self.roots))
+        fitting = (
+            it for it in self.copies(source, origin) if it.manifest["code"] == code and not it.changed(self.roots)
+        )
         return next(filter(None, map(self.open, fitting)), None)
 
     def registered(self, source: pb.Source, origin: pb.Origin) -> SourceIndex | None:
@@ -75,7 +80,7 @@ class IndexStore:
                 elif index := self.open(copy):
                     return index
         for copy in stale:
-            if copy.digests is not None and self.entries.load(copy.layout["index"]):
+            if copy.digests is not None and self.entries.load(copy.manifest["index"]):
                 with self.turn("scan", source, origin) as drafts:
                     if renewed := self.renew(copy, source, origin, drafts):
                         return self.open(renewed)
@@ -89,25 +94,30 @@ class IndexStore:
             if index := self.current(source, origin):
                 return index
             draft = scanning.scan(source, origin, self.roots, drafts, report)
-            entry = self.entries.commit("sources", draft.entry.layout, draft.entry.folder)
+            entry = self.entries.commit("sources", draft.entry.manifest, draft.entry.folder)
             found, code = draft.copy, scanner_version(source.format)
             # The fingerprint cannot tell a large source from an edit of it. The digests of an earlier copy can.
-            for earlier in () if found.layout["hashed_whole"] else self.copies(source, origin):
-                if (earlier.layout["index"], earlier.layout["code"]) == (entry.key, code):
+            for earlier in () if found.manifest["hashed_whole"] else self.copies(source, origin):
+                if (earlier.manifest["index"], earlier.manifest["code"]) == (entry.key, code):
                     renewed = self.renew(earlier, source, origin, drafts, report)
                     if renewed and not renewed.changed(self.roots):
                         return SourceIndex(entry, renewed)
-            state = _state(found)
-            stamp = found.layout["fingerprint"] if found.layout["hashed_whole"] else _hash([entry.key, state])
-            layout = found.layout | {"index": entry.key, "code": code, "state": state, "stamps": [stamp, _times(found)]}
+            version = _version(found)
+            stamp = found.manifest["fingerprint"] if found.manifest["hashed_whole"] else _hash([entry.key, version])
+            manifest = found.manifest | {
+                "index": entry.key,
+                "code": code,
+                "version": version,
+                "stamps": [stamp, _times(found)],
+            }
             digests = take_digests(found, found.entry.folder) if found.size <= WHOLE_BYTES else None
-            layout |= {"digests": digests, "whole": None, "scanned": True}
-            return SourceIndex(entry, Copy(self.entries.commit(_shelf(source, origin), layout, found.entry.folder)))
+            manifest |= {"digests": digests, "whole": None, "scanned": True}
+            return SourceIndex(entry, Copy(self.entries.commit(_shelf(source, origin), manifest, found.entry.folder)))
 
     def renew(
         self, earlier: Copy, source: pb.Source, origin: pb.Origin, drafts: Path, report: Report = _unheard
     ) -> Copy | None:
-        """Records the files that are here now as a copy, if each is in the state or has the digest of `earlier`'s."""
+        """Records the files that are here now as a copy, if each has the version or the digest of `earlier`'s."""
         tables = Tables(drafts / "renewed")
         files, inspector, done = FilesWriter(tables), Inspector(self.roots), 0
 
@@ -127,24 +137,24 @@ class IndexStore:
                 files.add(earlier.base, path, now)
         except AccessError:
             return None
-        layout = earlier.layout | {"files": files.finish(), "tables": tables.blob.finish()}
-        layout["state"] = _state(Copy(Entry.of_draft(layout, tables.folder)))
-        layout["digests"] = _carry(earlier, "digests", tables.folder)
-        return Copy(self.entries.commit(_shelf(source, origin), layout, tables.folder))
+        manifest = earlier.manifest | {"files": files.finish(), "tables": tables.blob.finish()}
+        manifest["version"] = _version(Copy(Entry.of_draft(manifest, tables.folder)))
+        manifest["digests"] = _carry(earlier, "digests", tables.folder)
+        return Copy(self.entries.commit(_shelf(source, origin), manifest, tables.folder))
 
     def keep(self, draft: Copy, source: pb.Source, origin: pb.Origin) -> Copy:
         """Stores a record as it is."""
-        return Copy(self.entries.commit(_shelf(source, origin), draft.layout, draft.entry.folder))
+        return Copy(self.entries.commit(_shelf(source, origin), draft.manifest, draft.entry.folder))
 
     def amend(self, copy: Copy, drafts: Path, **changes: object) -> Copy:
         """Records more that has been learnt of a copy."""
         parts = {name: _carry(copy, name, drafts / "copy") for name in ("tables", "digests") if name not in changes}
         shelf = copy.entry.key.rpartition("/")[0]
-        return Copy(self.entries.commit(shelf, copy.layout | parts | changes, drafts / "copy"))
+        return Copy(self.entries.commit(shelf, copy.manifest | parts | changes, drafts / "copy"))
 
     def merge(self, dataset: pb.Dataset, held: Mapping[int, Manifest]) -> Entry:
         """The dataset's index over the sources at these positions, each given by `summary`. The dataset holds it."""
-        name = _hash([dataset.fingerprint, [(position, it["index"], it["state"]) for position, it in held.items()]])
+        name = _hash([dataset.fingerprint, [(position, it["index"], it["version"]) for position, it in held.items()]])
         needed = {it["index"] for it in held.values()}
 
         def indexes() -> Iterator[tuple[int, SourceIndex]]:
@@ -180,7 +190,12 @@ class IndexStore:
 def summary(index: SourceIndex) -> Manifest:
     """What `IndexStore.merge` needs to know of a source. Unlike the index, it holds no descriptor."""
     copy = index.copy
-    return {"copy": copy.entry.key, "index": index.entry.key, "state": copy.layout["state"], "at": index.entry.folder}
+    return {
+        "copy": copy.entry.key,
+        "index": index.entry.key,
+        "version": copy.manifest["version"],
+        "at": index.entry.folder,
+    }
 
 
 def take_digests(copy: Copy, draft: Path, progress: Callable[[int], None] = lambda _: None) -> bytes | str:
@@ -204,17 +219,17 @@ def _carry(copy: Copy, name: str, draft: Path) -> bytes | str | None:
     return blob.finish()
 
 
-def _state(copy: Copy) -> str:
-    """A hash of which files these are, and of their states."""
+def _version(copy: Copy) -> str:
+    """A hash of which files these are, and of their versions."""
     tables = hashlib.sha256(copy.entry.tables.data).hexdigest()
-    return _hash([copy.path, copy.layout["files"], tables])
+    return _hash([copy.path, copy.manifest["files"], tables])
 
 
 def _times(copy: Copy) -> str:
     """The name by which version 1 of Redis's state knows a source's files."""
-    digest = hashlib.sha256()
-    for file in zip(copy.files.sizes, copy.files.mtimes, strict=True):
-        digest.update(b" %d %d" % file)
+    digest, storage = hashlib.sha256(), storage_of(copy.path)
+    for size, version in zip(copy.files.sizes, copy.files.versions, strict=True):
+        digest.update(b" %d %d" % (size, storage.modified_ns(version) if size >= 0 else int.from_bytes(version)))
     return digest.hexdigest()[:32]
 
 

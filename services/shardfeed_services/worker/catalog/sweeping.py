@@ -25,7 +25,7 @@ def delete(store: IndexStore, dataset_id: str) -> None:
     if unused := unused.difference(*(hold.keys for hold in store.holds.all())):
         for key in unused:
             store.entries.remove(key)
-        _remove_copies(store.entries, lambda copy: copy.layout["index"] in unused)
+        _remove_copies(store.entries, lambda copy: copy.manifest["index"] in unused)
 
 
 def sweep(store: IndexStore) -> None:
@@ -46,7 +46,7 @@ def sweep(store: IndexStore) -> None:
         return held_as not in wanted and entries.idle_seconds(key) > UNUSED_SECONDS
 
     def useless(copy: Copy) -> bool:
-        index = copy.layout["index"]
+        index = copy.manifest["index"]
         return index not in live and (forgotten(copy.entry.key, index) or copy.outlived())
 
     kept, dropped = _remove_copies(entries, useless)
@@ -58,7 +58,7 @@ def sweep(store: IndexStore) -> None:
     for key in entries.keys("merged"):
         if key not in live:
             merged = entries.load(key)
-            if merged is None or forgotten(key, key) or not kept.issuperset(merged.layout["from"]):
+            if merged is None or forgotten(key, key) or not kept.issuperset(merged.manifest["from"]):
                 entries.remove(key)
 
 
@@ -71,9 +71,9 @@ def _remove_copies(entries: Entries, useless: Callable[[Copy], bool]) -> tuple[s
                 entries.remove(key)
             elif useless(Copy(entry)):
                 entries.remove(key)
-                dropped.add(entry.layout["index"])
+                dropped.add(entry.manifest["index"])
             else:
-                kept.add(entry.layout["index"])
+                kept.add(entry.manifest["index"])
         with suppress(OSError):
             place.rmdir()
     return kept, dropped

@@ -18,10 +18,10 @@ _PART = re.compile(r"tables|digests|part-[0-9]+")
 
 def send(entry: Entry) -> Iterator[IndexChunk]:
     """The manifest, each part, and a chunk with no name."""
-    manifest = entries.encode(entry.layout)
-    for start in range(0, len(manifest), CHUNK_BYTES):
-        yield IndexChunk(name="manifest", data=manifest[start : start + CHUNK_BYTES])
-    for part in entry.layout["parts"]:
+    encoded = entries.encode(entry.manifest)
+    for start in range(0, len(encoded), CHUNK_BYTES):
+        yield IndexChunk(name="manifest", data=encoded[start : start + CHUNK_BYTES])
+    for part in entry.manifest["parts"]:
         for data in itertools.chain([b""], read_part(entry.folder, part)):
             yield IndexChunk(name=part, data=data)
     yield IndexChunk()
@@ -31,19 +31,19 @@ def receive(chunks: Iterator[IndexChunk], draft: Path) -> Entry:
     """Takes what one call of `send` gave, as a draft. A DataError means that it is damaged."""
     damaged = DataError("the other worker's index is damaged, or of another version")
     pieces = itertools.groupby(itertools.takewhile(lambda chunk: chunk.name, chunks), lambda chunk: chunk.name)
-    manifest = next((b"".join(chunk.data for chunk in group) for _, group in pieces), b"")
-    if (layout := entries.decode(manifest)) is None:
+    encoded = next((b"".join(chunk.data for chunk in group) for _, group in pieces), b"")
+    if (manifest := entries.decode(encoded)) is None:
         raise damaged
     for name, group in pieces:
-        if name not in layout["parts"] or not _PART.fullmatch(name):
+        if name not in manifest["parts"] or not _PART.fullmatch(name):
             raise damaged
         blob = Blob(draft, name)
         for chunk in group:
             blob.write(chunk.data)
         blob.spill()
-    if not all((draft / name).is_file() for name in layout["parts"]):
+    if not all((draft / name).is_file() for name in manifest["parts"]):
         raise damaged
-    entry = Entry.of_draft(layout, draft)
-    if not all(map(entry.checked, layout["parts"])):
+    entry = Entry.of_draft(manifest, draft)
+    if not all(map(entry.checked, manifest["parts"])):
         raise damaged
     return entry

@@ -19,7 +19,8 @@ from shardfeed_services.worker.formats.base import Format
 
 ENTRY_POINTS = "shardfeed.formats"
 
-_OWN_VERSION = " ".join(folder_version(Path(__file__).parents[1] / name) for name in ("formats", "index", "catalog"))
+_SCANNING_CODE = ("formats", "index", "catalog", "storage")
+_OWN_VERSION = " ".join(folder_version(Path(__file__).parents[1] / name) for name in _SCANNING_CODE)
 
 log = logging.getLogger(__name__)
 

@@ -6,84 +6,20 @@ Every such module is imported when a worker first looks at data, so it imports h
 from __future__ import annotations
 
 import dataclasses
-import os
-import re
-import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from shardfeed_services.worker.index.files import open_regular, visible_names
-from shardfeed_services.worker.storage.roots import Roots
+from shardfeed_services.worker.index.writer import IndexWriter
+from shardfeed_services.worker.storage.probe import Probe
 
-if TYPE_CHECKING:
-    from shardfeed_services.worker.index.writer import IndexWriter
+__all__ = ["SPLITS", "TRAINING_SPLITS", "Format", "NoOptions", "Probe"]
 
 Options = TypeVar("Options")
 
-HEAD_BYTES = 4096
-IMAGE_HEAD_BYTES = 16
 TRAINING_SPLITS = frozenset({"train", "training"})
 SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
-
-_IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|RIFF....WEBP|GIF8[79]a|BM....\0\0\0\0..\0\0|II[*+]\0|MM\0[*+]"
-    rb"|P[1-6]\s+(#|\d+\s+\d)|\0\0\0\x0cjP  \r\n|\xff\x4f\xff\x51|....ftypavi[fs]",
-    re.DOTALL,
-)
-
-
-def is_image(head: bytes | memoryview) -> bool:
-    """Whether an image file starts with these bytes. `IMAGE_HEAD_BYTES` of them are enough."""
-    return _IMAGE.match(head) is not None
-
-
-class Probe:
-    """A path under the roots, as a format sees it while deciding whether it is its own. It need not exist."""
-
-    def __init__(self, path: Path, roots: Roots) -> None:
-        self.path = path
-        self._roots = roots
-        self._resolved = roots.resolve(path)
-        try:
-            status = os.stat(self._resolved)
-            mode, self.size = status.st_mode, status.st_size
-        except (FileNotFoundError, NotADirectoryError):
-            mode, self.size = 0, 0
-        self.exists = mode != 0
-        self.is_dir = stat.S_ISDIR(mode)
-        self.is_file = stat.S_ISREG(mode)
-
-    @cached_property
-    def head(self) -> bytes:
-        """The first `HEAD_BYTES` of a regular file, and nothing for anything else."""
-        return self.read(HEAD_BYTES)
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The names in a folder, less the hidden ones, sorted as text. Nothing for anything else."""
-        return visible_names(self._resolved) if self.is_dir else []
-
-    def read(self, limit: int) -> bytes:
-        """Like `head`, but up to `limit` bytes."""
-        if not self.is_file:
-            return b""
-        with open_regular(self._resolved) as stream:
-            return stream.read(min(limit, self.size))
-
-    def child(self, name: str) -> Probe:
-        """What has this name in this folder."""
-        return Probe(self.path / name, self._roots)
-
-    def children(self) -> Iterator[Probe]:
-        """A probe for each of `names`, made as it is asked for: a folder can hold millions."""
-        return map(self.child, self.names)
-
-    def sibling(self, name: str) -> Probe:
-        """What has this name beside this path."""
-        return Probe(self.path.parent / name, self._roots)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,8 @@ from typing import Any, Literal
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import Format, Probe
-from shardfeed_services.worker.formats.image_folder import IMAGE_EXTENSIONS, add_image, is_image_name
+from shardfeed_services.worker.formats.image_folder import add_image
+from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS, is_image_name
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 MAX_LINE_CHARACTERS = 16384
@@ -93,7 +94,7 @@ def _find(root: str, name: str, out: IndexWriter) -> tuple[int, int] | None:
 
 def _lines(file: OpenFile, options: FileListOptions, out: IndexWriter) -> Iterator[tuple[int, str, str]]:
     """The number, path and label of each line that is not blank."""
-    with open(file.stream.fileno(), "rb", closefd=False) as raw, io.TextIOWrapper(raw, options.encoding) as stream:
+    with file.new_stream() as raw, io.TextIOWrapper(raw, options.encoding) as stream:
         stream.seek(0)
         try:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):

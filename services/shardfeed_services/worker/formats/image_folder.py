@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -14,14 +13,9 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.base import SPLITS, Format, Probe
+from shardfeed_services.worker.index.images import is_image_name
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
 
-IMAGE_EXTENSIONS = (
-    *("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff"),
-    *("ppm", "pgm", "pbm", "pnm", "jp2", "avif"),
-)
-
-_IMAGE_SUFFIXES = tuple(f".{each}" for each in IMAGE_EXTENSIONS)
 _SHARD_MARKS = (".tar", ".tgz", ".npy", ".npz", ".bin", ".arrow", ".parquet", ".tfrec", ".mdb", ".lmdb")
 _NAMES_TO_RECOGNISE = 512
 _IMAGES_BEYOND_DOUBT = 32
@@ -76,11 +70,6 @@ class ImageFolder(Format[ImageFolderOptions]):
         _add_labels(path, dict(zip(folders, counts, strict=True)), options.classes, out)
 
 
-def is_image_name(name: str) -> bool:
-    """Whether a file's name has an image's extension."""
-    return name.lower().endswith(_IMAGE_SUFFIXES)
-
-
 def add_image(image: FieldWriter, found: tuple[int, int] | None) -> None:
     """Appends the whole of a file that `IndexWriter.file` looked for."""
     if found and found[1]:
@@ -98,11 +87,11 @@ def _some_names(probe: Probe, depth: int = 8) -> Iterator[str]:
 
 def _add_tree(root: Path, prefix: str, image: FieldWriter, out: IndexWriter) -> int:
     """Appends the images at any depth under root/prefix, and counts them. A link back to a folder is not followed."""
-    before, waiting, seen = image.count, [prefix], {os.path.realpath(root)} if prefix else set()
+    before, waiting, seen = image.count, [prefix], {out.probe(root).resolved} if prefix else set()
     while waiting:
         prefix = waiting.pop()
         folder = f"{root}/{prefix}"
-        if (resolved := os.path.realpath(folder)) in seen:
+        if (resolved := out.probe(Path(folder)).resolved) in seen:
             continue
         seen.add(resolved)
         below, keys = [], []

@@ -41,7 +41,7 @@ class Megatron(Format[NoOptions]):
 
     def scan(self, path: Path, options: NoOptions, out: IndexWriter) -> None:
         with out.open(path) as index, out.open(path.with_suffix(".bin")) as tokens:
-            code, count, start = _layout(index)
+            code, count, start = _read_header(index)
 
             def lengths_at(first: int) -> Any:
                 rows = min(_BLOCK_SEQUENCES, count - first)
@@ -67,7 +67,7 @@ class Megatron(Format[NoOptions]):
                 out.progress(first, count)
 
 
-def _layout(index: OpenFile) -> tuple[int, int, int]:
+def _read_header(index: OpenFile) -> tuple[int, int, int]:
     """The dtype's code, the number of sequences, and where their lengths start. Only its size shows who wrote it."""
     if index.stream.read(len(_OLD_MAGIC)) == _OLD_MAGIC:
         raise DataError(f"{index.name} is fairseq's old lazy index; write it again with --dataset-impl mmap")

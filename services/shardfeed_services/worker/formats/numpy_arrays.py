@@ -18,8 +18,8 @@ from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.merging import natural_key
 from shardfeed_services.worker.formats.base import Format, Probe
-from shardfeed_services.worker.formats.image_folder import is_image_name
 from shardfeed_services.worker.formats.parsing import npy
+from shardfeed_services.worker.index.images import is_image_name
 from shardfeed_services.worker.index.records import Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, FieldWriter, IndexWriter, OpenFile
 

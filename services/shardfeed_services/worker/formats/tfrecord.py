@@ -13,10 +13,11 @@ import numpy as np
 from shardfeed.arrays import Bools, Ints
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, Format, Probe, is_image
+from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
 from shardfeed_services.worker.formats.parsing.compression import inflated_head, unpack
 from shardfeed_services.worker.formats.parsing.tf_example import BYTES, FLOATS, Examples, Feature
+from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import MAX_FIELDS, FieldWriter, IndexWriter, OpenFile
 
 MAX_RECORD_BYTES = 1 << 30
@@ -36,7 +37,7 @@ class TFRecordOptions:
     lists: tuple[str, ...] = ()
 
 
-class _Block(NamedTuple):
+class _RecordBlock(NamedTuple):
     """Whole records. `starts` and `ends` place their payloads in `data`, which lies at `offset` in the file."""
 
     offset: int
@@ -88,7 +89,7 @@ def _is_framed(head: bytes) -> bool:
     return len(head) >= _HEADER.size and bool(_masked(crc32c(head[:8])) == _HEADER.unpack_from(head)[1])
 
 
-def _blocks(file: OpenFile, out: IndexWriter) -> Iterator[_Block]:
+def _blocks(file: OpenFile, out: IndexWriter) -> Iterator[_RecordBlock]:
     from google_crc32c import value as crc32c
 
     offset = 0
@@ -111,7 +112,7 @@ def _blocks(file: OpenFile, out: IndexWriter) -> Iterator[_Block]:
             records += start, end, crc32c(data[start:end]), *_CHECKSUM.unpack_from(data, end)
             at = end + _CHECKSUM.size
         starts, ends, found, expected = np.array(records, np.int64).reshape(-1, 4).T
-        yield _Block(offset, data, starts, ends, _masked(found) != expected)
+        yield _RecordBlock(offset, data, starts, ends, _masked(found) != expected)
         offset += at
 
 

@@ -15,12 +15,12 @@ import numpy as np
 
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, Format, Probe, is_image
-from shardfeed_services.worker.formats.image_folder import IMAGE_EXTENSIONS
+from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing import npy, tar
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
 from shardfeed_services.worker.formats.parsing.compression import inflate, inflated_head, unpack
 from shardfeed_services.worker.formats.parsing.plain_data import unpack_msgpack, unpickle
+from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS, IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.records import Bad, Located, Records
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter, OpenFile
 
@@ -76,7 +76,7 @@ class WebDataset(Format[WebDatasetOptions]):
 
 
 def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
-    with open(file.stream.fileno(), "rb", _BUFFER_BYTES, closefd=False) as stream:
+    with file.new_stream(_BUFFER_BYTES) as stream:
         _add_samples(_samples(file, stream, options.rename, out), file, stream, options, out)
         if all(writer.bad_count for writer in out.fields.values()):  # as in a tar that was not sorted by name
             out.restart()

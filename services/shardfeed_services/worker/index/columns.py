@@ -148,12 +148,12 @@ class ColumnWriter:
 class Column:
     """A stored column of integers. Rows are not checked."""
 
-    def __init__(self, layout: Manifest, tables: Array) -> None:
-        self.rows: int = layout["rows"]
-        self._runs = [Run(*run) for run in layout.get("runs", ())]
+    def __init__(self, manifest: Manifest, tables: Array) -> None:
+        self.rows: int = manifest["rows"]
+        self._runs = [Run(*run) for run in manifest.get("runs", ())]
         self._table: Array | None = None
-        if "at" in layout:
-            self._table = np.frombuffer(tables.data, layout["dtype"], self.rows, layout["at"])
+        if "at" in manifest:
+            self._table = np.frombuffer(tables.data, manifest["dtype"], self.rows, manifest["at"])
 
     def take(self, rows: Ints, dtype: type[np.signedinteger[Any]] = np.int64) -> Array:
         """The values at these rows, in a new array. This is on the path of every request."""
@@ -251,9 +251,9 @@ class StringsWriter:
 class Strings:
     """A stored column of strings of bytes."""
 
-    def __init__(self, layout: Manifest, tables: Array) -> None:
-        self.ends = Column(layout["ends"], tables)
-        self.data = tables.data[layout["at"] : layout["at"] + layout["size"]]
+    def __init__(self, manifest: Manifest, tables: Array) -> None:
+        self.ends = Column(manifest["ends"], tables)
+        self.data = tables.data[manifest["at"] : manifest["at"] + manifest["size"]]
 
     def __getitem__(self, row: int) -> bytes:
         return bytes(self.data[self.ends[row - 1] if row else 0 : self.ends[row]])

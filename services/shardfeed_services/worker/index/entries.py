@@ -25,7 +25,8 @@ from shardfeed.arrays import Array
 from shardfeed.errors import AccessError, BusyError, LimitError
 from shardfeed_services.worker.index.blobs import Part, map_part
 from shardfeed_services.worker.index.columns import Manifest
-from shardfeed_services.worker.index.files import File, digest_of, file_of
+from shardfeed_services.worker.storage.base import File
+from shardfeed_services.worker.storage.files import digest_of, look
 
 VERSION = 2
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -42,15 +43,15 @@ class Entry:
     """An entry that has been opened, or a draft of one, which has no key. Its manifest and tables are sound."""
 
     key: str
-    layout: Manifest
+    manifest: Manifest
     folder: Path
     tables: Array
     tables_file: File | None = None
     """The tables as they were when they were checked, unless they lie in the manifest."""
 
     @classmethod
-    def of_draft(cls, layout: Manifest, folder: Path) -> Entry:
-        return cls("", layout, folder, map_part(folder, layout["tables"]))
+    def of_draft(cls, manifest: Manifest, folder: Path) -> Entry:
+        return cls("", manifest, folder, map_part(folder, manifest["tables"]))
 
     def size(self, part: Part) -> int:
         return len(part) if isinstance(part, bytes) else (self.folder / part).stat().st_size
@@ -58,15 +59,15 @@ class Entry:
     def checked(self, name: str) -> File | None:
         """A part's file, if it holds what was written. This reads all of it."""
         with suppress(FileNotFoundError):
-            file = file_of(path := str(self.folder / name), os.stat(path))
-            if [file.size, digest_of(file)] == self.layout["parts"][name]:
+            file = look(str(self.folder / name), follow=True)
+            if [file.size, digest_of(file)] == self.manifest["parts"][name]:
                 return file
         return None
 
 
-def encode(layout: Manifest) -> bytes:
+def encode(manifest: Manifest) -> bytes:
     """A manifest's bytes."""
-    body: bytes = msgpack.packb(layout)
+    body: bytes = msgpack.packb(manifest)
     return _MAGIC + hashlib.sha256(body).digest() + body
 
 
@@ -75,8 +76,8 @@ def decode(data: bytes) -> Manifest | None:
     body = data[_HEAD_BYTES:]
     if data[:_HEAD_BYTES] != _MAGIC + hashlib.sha256(body).digest():
         return None
-    layout: Manifest = msgpack.unpackb(body)
-    return layout
+    manifest: Manifest = msgpack.unpackb(body)
+    return manifest
 
 
 class Entries:
@@ -118,8 +119,8 @@ class Entries:
         """Opens an entry, or gives None if there is no sound one. Parts other than the tables are not read."""
         return next(filter(None, (self._load(layer, key) for layer in self._layers)), None)
 
-    def commit(self, shelf: str, layout: Manifest, draft: Path, name: str | None = None) -> Entry:
-        """Stores `layout` and the parts in `draft`, under `name` or else a hash of them all.
+    def commit(self, shelf: str, manifest: Manifest, draft: Path, name: str | None = None) -> Entry:
+        """Stores `manifest` and the parts in `draft`, under `name` or else a hash of them all.
 
         Parts reach the disk before the manifest names them. A manifest torn by a power cut fails its checksum.
         """
@@ -127,19 +128,19 @@ class Entries:
         for path in sorted(draft.glob("*")):
             with path.open("rb") as stream:
                 os.fsync(stream.fileno())
-                file = file_of(str(path), os.fstat(stream.fileno()))
+            file = look(str(path))
             parts[path.name] = [file.size, digest_of(file)]
-        data = encode(layout := {**layout, "parts": parts})
+        data = encode(manifest := {**manifest, "parts": parts})
         key = f"{shelf}/{name or data[len(_MAGIC) :][:16].hex()}"
-        manifest, folder = _paths(self.folder, key)
+        manifest_path, folder = _paths(self.folder, key)
         (folder if parts else folder.parent).mkdir(parents=True, exist_ok=True)
         for part in parts:
             (draft / part).replace(folder / part)
         draft.parent.mkdir(parents=True, exist_ok=True)
         draft.with_suffix(".manifest").write_bytes(data)
-        draft.with_suffix(".manifest").replace(manifest)
+        draft.with_suffix(".manifest").replace(manifest_path)
         if (entry := self._load(self.folder, key)) is None:
-            raise BusyError(f"{manifest} was removed or damaged as it was written; if this lasts, check its disk")
+            raise BusyError(f"{manifest_path} was removed or damaged as it was written; if this lasts, check its disk")
         return entry
 
     def touch(self, key: str) -> None:
@@ -155,8 +156,8 @@ class Entries:
 
     def remove(self, key: str) -> None:
         """Removes an entry, if it is there. What is mapped of it stays readable."""
-        manifest, folder = _paths(self.folder, key)
-        manifest.unlink(missing_ok=True)
+        manifest_path, folder = _paths(self.folder, key)
+        manifest_path.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
 
     def condemn(self, key: str, folder: Path) -> None:
@@ -207,18 +208,18 @@ class Entries:
         return FileLock(self.folder / "locks" / work[: work.find("-") + 4])
 
     def _load(self, layer: Path, key: str) -> Entry | None:
-        manifest, folder = _paths(layer, key)
+        manifest_path, folder = _paths(layer, key)
         with suppress(FileNotFoundError):
-            if folder in self._condemned or (layout := decode(manifest.read_bytes())) is None:
+            if folder in self._condemned or (manifest := decode(manifest_path.read_bytes())) is None:
                 return None
-            if any((folder / name).stat().st_size != size for name, (size, _) in layout["parts"].items()):
+            if any((folder / name).stat().st_size != size for name, (size, _) in manifest["parts"].items()):
                 return None
-            tables = layout["tables"]
-            entry = Entry(key, layout, folder, map_part(folder, tables))
+            tables = manifest["tables"]
+            entry = Entry(key, manifest, folder, map_part(folder, tables))
             if isinstance(tables, bytes):
                 return entry
             if file := entry.checked(tables):
-                return Entry(key, layout, folder, entry.tables, file)
+                return Entry(key, manifest, folder, entry.tables, file)
         return None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.blobs import as_bytes
 from shardfeed_services.worker.index.columns import ColumnWriter, Manifest, Run, StringsWriter, Tables
-
-if TYPE_CHECKING:
-    from shardfeed_services.worker.index.inputs import Inputs
+from shardfeed_services.worker.index.inputs import Inputs
 
 BAD = -1
 """The size of a sample that has no value."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardfeed.errors import AccessError, BusyError, DataError, UnavailableError
-from shardfeed_services.worker.index.files import File, digest_of, file_of, unreadable
+from shardfeed_services.worker.storage.base import LINK, File
+from shardfeed_services.worker.storage.files import digest_of, look, real_path, storage_of, unreadable
 from shardfeed_services.worker.storage.roots import Roots
 
 # A request compares a file up to this size itself. A larger one gets a thread, and requests come back for it.
@@ -24,7 +24,7 @@ class Uncompared(DataError):
 
 
 class OwnPart(NamedTuple):
-    """A file of the store. Its state is not recorded, so it is compared with its digest before its first use."""
+    """A file of the store. Its version is not recorded, so it is compared with its digest before its first use."""
 
     key: str
     folder: Path
@@ -34,7 +34,7 @@ class OwnPart(NamedTuple):
 
     @property
     def file(self) -> File:
-        return File(os.path.join(self.folder, self.name), self.size, -1)
+        return File(os.path.join(self.folder, self.name), self.size)
 
 
 class FileGuard:
@@ -51,7 +51,7 @@ class FileGuard:
         damaged: Callable[[OwnPart | None], None],
     ) -> None:
         self.known = {number: part.file for number, part in parts.items()}
-        """The parts, and the user's files that have been found to hold the same in another state than recorded."""
+        """The parts, and the user's files that have been found to hold the same in another version than recorded."""
         self._roots = roots
         self._parts = parts
         self._digest = digest
@@ -60,13 +60,13 @@ class FileGuard:
         self._comparisons: dict[int, tuple[File, Future[bytes | None]]] = {}
 
     def check(self, number: int, file: File) -> File:
-        """The file as it is now, given a state in which it was sound. Raises unless it holds the same."""
+        """The file as it is now, given a version in which it was sound. Raises unless it holds the same."""
         part = self._parts.get(number)
         try:
             now = self._look(file.path)
             if now == file or now == self.known.get(number):
                 return now
-            cause = f"has {now.size:,} bytes, where it had {file.size:,}," if now.size != file.size else None
+            cause = f"has {max(now.size, 0):,} bytes, where it had {file.size:,}," if now.size != file.size else None
             cause = cause or self._difference(number, file, now, part)
         except OSError as error:
             if not (part and isinstance(error, FileNotFoundError | NotADirectoryError)):
@@ -83,7 +83,7 @@ class FileGuard:
     def check_tables(self, file: File) -> None:
         """Raises unless the file in which the merged index itself lies is as it was when it was checked."""
         try:
-            if file_of(file.path, os.stat(file.path)) == file:
+            if look(file.path, follow=True) == file:
                 return
         except (FileNotFoundError, NotADirectoryError):
             pass
@@ -93,15 +93,14 @@ class FileGuard:
     def confine(self, files: Mapping[int, File]) -> None:
         """Raises if a link has taken the place of a file's folder, and leads out of the roots."""
         for folder in {file.path.rpartition("/")[0] for number, file in files.items() if number not in self._parts}:
-            if (now := os.path.realpath(folder or "/")) != folder:
+            if (now := real_path(folder or "/")) != folder:
                 for file in files.values():
                     if file.path.rpartition("/")[0] == folder:
                         self._resolve(os.path.join(now, os.path.basename(file.path)), file.path)
 
     def _look(self, path: str) -> File:
-        if stat.S_ISLNK((status := os.lstat(path)).st_mode):
-            status = os.stat(path := self._resolve(path, path))
-        return file_of(path, status)
+        file = look(path)
+        return look(self._resolve(path, path), follow=True) if file.size == LINK else file
 
     def _resolve(self, path: str, name: str) -> str:
         try:
@@ -114,8 +113,9 @@ class FileGuard:
 
     def _difference(self, number: int, file: File, now: File, part: OwnPart | None) -> str | None:
         """What has happened to a file of the same size, unless it holds the same."""
+        change = None if part else storage_of(file.path).change(file, now)
         # As after chmod or a new hard link, which is no reason to stop for as long as it takes to read a large file.
-        only_attributes = not part and now._replace(path=file.path, ctime_ns=file.ctime_ns) == file
+        only_attributes = change == "attributes"
         if only_attributes and now.size > _QUICK_BYTES:
             return None
         if (wanted := part.digest if part else self._digest(number)) is None:
@@ -127,7 +127,7 @@ class FileGuard:
             )
         if self._digest_now(number, now) == wanted:
             return None
-        return "was written to" if now.inode == file.inode else "was replaced"
+        return "was replaced" if change == "replaced" else "was written to"
 
     def _digest_now(self, number: int, now: File) -> bytes:
         if now.size <= _QUICK_BYTES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, LimitError
 from shardfeed_services.worker.index.blobs import Blob
 from shardfeed_services.worker.index.columns import Tables
-from shardfeed_services.worker.index.files import File, FilesWriter, Inspector
+from shardfeed_services.worker.index.files import FilesWriter
+from shardfeed_services.worker.storage.base import File, Handle
+from shardfeed_services.worker.storage.probe import Inspector
 from shardfeed_services.worker.storage.roots import Roots
-
-if TYPE_CHECKING:
-    from shardfeed_services.worker.storage.sigbus import Mapping
+from shardfeed_services.worker.storage.sigbus import Mapping
 
 MAX_EXPANSION = 200
 """What is unpacked and stored for a source may be this many times the size of its files, past `FREE_BYTES`."""
@@ -31,46 +31,49 @@ _UNUSED, _READ, _LOCATED = range(3)
 class OpenFile:
     """A file that a scanner is reading. A context manager; its `number` stays valid after it is closed."""
 
-    def __init__(self, number: int, name: str, path: str, size: int, stream: BinaryIO) -> None:
+    def __init__(self, number: int, name: str, path: str, size: int, handle: Handle) -> None:
         self.number = number
         """What `FieldWriter.locate` takes."""
         self.name = name
         """For messages."""
         self.path = path
-        """Fully resolved, for libraries that open files themselves."""
+        """Fully resolved, for a library that takes no stream."""
         self.size = size
-        self.stream = stream
+        self.stream = handle.stream
         """Buffered and seekable."""
+        self._handle = handle
         self._mapping: Mapping | None = None
 
     def read(self, offset: int, size: int) -> bytes:
         """Exactly these bytes, or a DataError. A damaged length allocates nothing. `stream` does not move."""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise _truncated(self.name, self.size, offset, size)
-        data = os.pread(self.stream.fileno(), size, offset)
+        data = self._handle.read(offset, size)
         while len(data) < size:
-            if not (more := os.pread(self.stream.fileno(), size - len(data), offset + len(data))):
+            if not (more := self._handle.read(offset + len(data), size - len(data))):
                 raise _truncated(self.name, offset + len(data), offset, size)
             data += more
         return data
+
+    def new_stream(self, buffer_bytes: int = -1) -> BinaryIO:
+        """To use in place of `stream`, after a seek. Closing it leaves the file open."""
+        return self._handle.new_stream(buffer_bytes)
 
     def map(self) -> Array:
         """The whole file as a read-only uint8 array, for use within the `with` block.
 
         If the file shrinks meanwhile, the array turns to zeros and the block ends with a DataError.
         """
-        from shardfeed_services.worker.storage.sigbus import Mapping
-
         if not self.size:
             return np.empty(0, np.uint8)
-        self._mapping = self._mapping or Mapping(self.stream.fileno(), self.size)
-        return self._mapping.memory
+        self._mapping = self._mapping or self._handle.map(self.size)
+        return self._mapping.memory if self._mapping else np.frombuffer(self.read(0, self.size), np.uint8)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stream.close()
+        self._handle.__exit__()
         if self._mapping and self._mapping.spoiled:
             raise DataError(f"{self.name} shrank, or its disk failed, while it was being scanned; register it again")
 

@@ -10,8 +10,9 @@ import numpy as np
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import ColumnWriter, Manifest, Run, StringsWriter, Tables
 from shardfeed_services.worker.index.fields import BAD
-from shardfeed_services.worker.index.files import File, FilesWriter
+from shardfeed_services.worker.index.files import FilesWriter
 from shardfeed_services.worker.index.source_index import SourceIndex
+from shardfeed_services.worker.storage.base import File
 
 
 def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: Path) -> Manifest:
@@ -29,11 +30,11 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
         first_file = len(fields) + len(files)
         files.copy(index.copy.files)
         blobs = {}
-        for number, part in enumerate(index.entry.layout["owned"]):
+        for number, part in enumerate(index.entry.manifest["owned"]):
             if isinstance(part, str):
                 blobs[~number] = len(fields) + files.add("", "", File("", 0))
-                borrowed.append([blobs[~number], index.entry.key, part, *index.entry.layout["parts"][part]])
-        witnesses = [first_file + number for number in index.entry.layout["witnesses"]]
+                borrowed.append([blobs[~number], index.entry.key, part, *index.entry.manifest["parts"][part]])
+        witnesses = [first_file + number for number in index.entry.manifest["witnesses"]]
         sources.append([position, row, first_file, keys.rows if len(index.keys) else -1, witnesses])
         if index.source.count:
             keys.copy(index.keys)
@@ -60,7 +61,7 @@ class _Field:
         self._causes = StringsWriter(tables)
 
     def add(self, index: SourceIndex, first_row: int, first_file: int, blobs: dict[int, int]) -> None:
-        if self.name not in index.entry.layout["fields"]:
+        if self.name not in index.entry.manifest["fields"]:
             self._add_missing(index.source.count, first_row)
             return
         columns = index.field(self.name)
@@ -73,7 +74,7 @@ class _Field:
         values_file, shift = index.values_file(self.name), 0
         if values_file not in blobs:
             blobs, shift = {**blobs, values_file: self._number}, self._values.size
-            self._values.write(index.entry.layout["owned"][~values_file])
+            self._values.write(index.entry.manifest["owned"][~values_file])
         piece = next(columns.files.pieces())
         if isinstance(piece, Run) and piece.rows == index.source.count and not piece.step:
             self._files.extend(Run(piece.rows, blobs.get(piece.first, first_file + piece.first), 0))

@@ -16,13 +16,12 @@ from shardfeed.errors import UnavailableError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import Strings
 from shardfeed_services.worker.index.entries import Entry
-from shardfeed_services.worker.index.files import File, Files
+from shardfeed_services.worker.index.files import Files
 from shardfeed_services.worker.index.guard import FileGuard, OwnPart
 from shardfeed_services.worker.index.inputs import base_of
 from shardfeed_services.worker.index.source_index import FieldColumns
+from shardfeed_services.worker.storage.base import File
 from shardfeed_services.worker.storage.roots import Roots
-
-__all__ = ["File", "Index", "Locations"]
 
 # Added to the id of a sample that is not held, it leaves a negative row.
 _NOT_HELD = -(1 << 62)
@@ -58,16 +57,18 @@ class Index:
         damaged: Callable[[OwnPart | None], None],
     ) -> None:
         self.dataset = dataset
-        layout, tables = merged.layout, merged.tables
+        manifest, tables = merged.manifest, merged.tables
         self._tables_file = merged.tables_file
         self._count = dataset.count
-        self._fields = {name: FieldColumns(each, tables) for name, each in layout["fields"].items()}
+        self._fields = {name: FieldColumns(each, tables) for name, each in manifest["fields"].items()}
         self._shapes = {field.name: tuple(field.shape) for field in dataset.fields}
-        self._keys = Strings(layout["keys"], tables)
-        self._files = Files(layout["files"], tables)
-        names = [each["values"] for each in layout["fields"].values()]
-        parts = {at: OwnPart(merged.key, merged.folder, name, *layout["parts"][name]) for at, name in enumerate(names)}
-        parts |= {number: OwnPart(key, folders[key], *rest) for number, key, *rest in layout["borrowed"]}
+        self._keys = Strings(manifest["keys"], tables)
+        self._files = Files(manifest["files"], tables)
+        names = [each["values"] for each in manifest["fields"].values()]
+        parts = {
+            at: OwnPart(merged.key, merged.folder, name, *manifest["parts"][name]) for at, name in enumerate(names)
+        }
+        parts |= {number: OwnPart(key, folders[key], *rest) for number, key, *rest in manifest["borrowed"]}
         self._first_recorded = len(names)
         self.file_count = len(names) + len(self._files)
 
@@ -79,7 +80,7 @@ class Index:
         self._held: list[int] = []
         self._first_files: list[int] = []
         self._witnesses: dict[int, list[int]] = {}
-        for position, first_row, first_file, first_key, witnesses in layout["sources"]:
+        for position, first_row, first_file, first_key, witnesses in manifest["sources"]:
             self._shifts[position] = first_row - self._starts[position]
             self._first_keys[position] = first_key
             self._held.append(position)
@@ -138,7 +139,7 @@ class Index:
         return str(self.dataset.sources[int(self._ends.searchsorted(id, "right"))].path)
 
     def files(self, numbers: Ints) -> list[File]:
-        """Files that `locate` named, in rising order, each in the last state in which it was known to be sound."""
+        """Files that `locate` named, in rising order, each in the last version that was known to be sound."""
         listed, known = numbers.tolist(), self.guard.known
         recorded = numbers[numbers.searchsorted(self._first_recorded) :]
         if len(recorded) <= 1:  # the usual request, which has no use for arrays

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfeed.errors import LimitError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import is_image
+from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.writer import MAX_DIMENSIONS, MAX_FIELDS, FieldWriter, IndexWriter
 
 _MAX_DEPTH = 8

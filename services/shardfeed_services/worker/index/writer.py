@@ -9,12 +9,13 @@ import numpy as np
 
 from shardfeed.errors import DataError, LimitError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.index.columns import Manifest, StringsWriter, Tables
 from shardfeed_services.worker.index.entries import Entry
 from shardfeed_services.worker.index.fields import FieldWriter
-from shardfeed_services.worker.index.files import ABSENT, open_regular, visible_names
 from shardfeed_services.worker.index.inputs import MAX_EXPANSION, Inputs, OpenFile
+from shardfeed_services.worker.storage.base import ABSENT
+from shardfeed_services.worker.storage.files import open_file, visible_names
+from shardfeed_services.worker.storage.probe import Probe
 from shardfeed_services.worker.storage.roots import Roots
 
 __all__ = ["FieldWriter", "IndexWriter", "OpenFile"]
@@ -57,7 +58,7 @@ class IndexWriter:
         number, file = self._inputs.add(path, read=True)
         if file.size == ABSENT:
             raise DataError(f"{path} is missing or is not a regular file, and {self.source} cannot be read without it")
-        return OpenFile(number, str(path), file.path, file.size, open_regular(file.path))
+        return OpenFile(number, str(path), file.path, file.size, open_file(file.path))
 
     def file(self, path: str | Path) -> tuple[int, int] | None:
         """Declares a file without opening it, and gives its number and size; None if no regular file is there.
@@ -87,7 +88,7 @@ class IndexWriter:
         blob.spill()
         self._unpacked = True
         name = f"{self.source} (unpacked)"
-        return OpenFile(self._inputs.own(blob), name, str(blob.path), blob.size, blob.path.open("rb"))
+        return OpenFile(self._inputs.own(blob), name, str(blob.path), blob.size, open_file(str(blob.path)))
 
     def expect(self, size: int) -> None:
         """Raises the LimitError at once if unpacking or storing `size` more bytes would. Open the original first."""
@@ -149,14 +150,14 @@ class IndexWriter:
             counts["the keys"] = self._keys.rows
         if len(set(counts.values())) > 1:
             raise DataError(f"{self.source}: all fields must have as many samples, but the counts are {counts}")
-        layout: Manifest = {
+        manifest: Manifest = {
             "fields": {name: writer.finish() for name, writer in self.fields.items()},
             "keys": self._keys.finish(),
             "witnesses": self._inputs.witnesses(),
             "owned": [blob.finish() for blob in self._inputs.owned],
             "tables": self._tables.blob.finish(),
         }
-        kept = {part for part in (layout["tables"], *layout["owned"]) if isinstance(part, str)}
+        kept = {part for part in (manifest["tables"], *manifest["owned"]) if isinstance(part, str)}
         for part in self._tables.folder.glob("*"):
             if part.name not in kept:  # left by a restart
                 part.unlink()
@@ -165,10 +166,10 @@ class IndexWriter:
         source = pb.Source(format=format_name, count=count, fields=fields, notes=self.notes)
         if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
             source.unpacked_bytes = self._inputs.owned_bytes
-        layout["source"] = source.SerializeToString(deterministic=True)
+        manifest["source"] = source.SerializeToString(deterministic=True)
         copy: Manifest = {"path": str(self.source), "files": self._inputs.files.finish()}
         copy["tables"] = self._file_tables.blob.finish()
-        return Entry.of_draft(layout, self._tables.folder), Entry.of_draft(copy, self._file_tables.folder)
+        return Entry.of_draft(manifest, self._tables.folder), Entry.of_draft(copy, self._file_tables.folder)
 
 
 def _encode(key: str | bytes) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from typing import Any
 
 import numba
@@ -14,10 +13,7 @@ from shardfeed.arrays import Array
 
 _memcpy = numba.types.ExternalFunction("memcpy", numba.intp(numba.intp, numba.intp, numba.intp))
 _memset = numba.types.ExternalFunction("memset", numba.intp(numba.intp, numba.int32, numba.intp))
-_madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.intp, numba.intp, numba.int32))
 
-_PAGE = mmap.PAGESIZE
-_WILL_NEED = mmap.MADV_WILLNEED
 _PATTERN_BYTES = 4096
 _LINE = 64
 # Past the cache, rows of 150 KB went a third faster, and rows of 3 KB no faster.
@@ -26,11 +22,6 @@ _STREAMED_BYTES = 4 << 20
 _AHEAD = 4
 _AHEAD_BYTES = 1024
 _INTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
-
-
-def address_of(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
 
 
 def pattern_of(value: Array) -> Array | None:
@@ -119,11 +110,3 @@ def gather(
         begin = max(start if left else values + sizes[row], low)
         _fill(base + begin, min(values if left else end, high) - begin, pattern)
     _fence()
-
-
-@numba.njit(numba.void(_INTS, _INTS), nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def announce(sources: Any, sizes: Any) -> None:
-    """Has the kernel start reading these stretches of mapped files, all at once."""
-    for row in range(len(sources)):
-        start = sources[row] // _PAGE * _PAGE
-        _madvise(start, sources[row] + sizes[row] - start, _WILL_NEED)

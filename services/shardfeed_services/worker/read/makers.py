@@ -22,10 +22,10 @@ _RESIZERS = {"the resizer": f"{LIBRARY} {importlib.metadata.version(LIBRARY)}"}
 _RESIZING = ("resize", "random_resized_crop")
 
 
-def makers_of(spec: BatchSpec, recipe: CompiledSpec, processor: Processor) -> dict[str, str]:
+def makers_of(spec: BatchSpec, compiled: CompiledSpec, processor: Processor) -> dict[str, str]:
     """The version of each library and plugin that `spec` uses. Stored values that are only copied have none."""
     makers: dict[str, str] = {}
-    if any(decodes(column, wanted.field) for column, wanted in zip(spec.columns, recipe.columns, strict=True)):
+    if any(decodes(column, wanted.field) for column, wanted in zip(spec.columns, compiled.columns, strict=True)):
         makers |= _DECODERS
     for operation in (operation for transform in spec.transforms for operation in transform.operations):
         if any(map(operation.HasField, _RESIZING)):

@@ -14,7 +14,8 @@ from shardfeed.errors import DataError
 from shardfeed.limits import BLOCK_ALIGNMENT
 from shardfeed.transforms.padding import Pad
 from shardfeed.v1.worker_pb2 import Block
-from shardfeed_services.worker.read.gather import address_of, gather, pattern_of
+from shardfeed_services.worker.read.gather import gather, pattern_of
+from shardfeed_services.worker.storage.addresses import address_of
 
 
 @dataclass

@@ -19,12 +19,12 @@ from shardfeed.v1 import worker_pb2
 from shardfeed.v1.coordinator_pb2 import WorkerStats
 from shardfeed.v1.worker_pb2 import BadSample, ReadReply, ReadRequest, ReadSpec
 from shardfeed_services.worker.catalog.service import Catalog
-from shardfeed_services.worker.read.gather import address_of
 from shardfeed_services.worker.read.makers import makers_of
 from shardfeed_services.worker.read.reply import BlockLayout, LocatedRows
 from shardfeed_services.worker.read.slots import ClientSlots
 from shardfeed_services.worker.read.spec import CompiledSpec, Group
 from shardfeed_services.worker.read.values import Access, StoredValues
+from shardfeed_services.worker.storage.addresses import address_of
 from shardfeed_services.worker.storage.mappings import Mappings
 from shardfeed_services.worker.transforms.processor import Processor
 
@@ -58,7 +58,7 @@ class Reads:
         self._catalog = catalog
         self._processor = processor
         self._copying = threading.Semaphore(threads)
-        self._recipe = functools.lru_cache(64)(self._compile)
+        self._compiled = functools.lru_cache(64)(self._compile)
         self._stats = WorkerStats()
         self._stats_lock = threading.Lock()
 
@@ -82,19 +82,19 @@ class Reads:
         if len(spec) > MAX_SPEC_BYTES:
             raise LimitError(f"the columns and transforms take {len(spec):,} bytes; the limit is {MAX_SPEC_BYTES:,}")
         indexes = [self._catalog.index(dataset) for dataset in request.spec.datasets]
-        recipe, makers = self._recipe(spec)
+        compiled, makers = self._compiled(spec)
         reply = ReadReply(makers=makers)
         if request.makers_only:
             yield reply.SerializeToString()
             return
-        ids, seeds, windows, bounds = _unpack(request, len(recipe.columns))
-        reserve(len(ids[0]) * len(recipe.columns) * _CELL_BYTES)
+        ids, seeds, windows, bounds = _unpack(request, len(compiled.columns))
+        reserve(len(ids[0]) * len(compiled.columns) * _CELL_BYTES)
         started = time.perf_counter()
         access = Access(self.mappings, reserve)
         rows: dict[int, LocatedRows] = {}
         stored: dict[int, StoredValues] = {}
         first: tuple[str, Ints] | None = None
-        for number, column in enumerate(recipe.columns):
+        for number, column in enumerate(compiled.columns):
             index, samples = indexes[column.dataset], ids[column.dataset]
             if column.form == worker_pb2.KEYS:
                 rows[number] = LocatedRows.of_bytes(
@@ -118,12 +118,12 @@ class Reads:
             values.open(cached=column.processed)
             stored[number] = values
         made: dict[int, _Made] = {}
-        if recipe.groups:
+        if compiled.groups:
             before = time.perf_counter()
             try:
-                for group in recipe.groups:
+                for group in compiled.groups:
                     inputs = [stored.pop(number) for number in group.columns]
-                    made |= self._process(recipe, group, inputs, ids, seeds, access, wanted)
+                    made |= self._process(compiled, group, inputs, ids, seeds, access, wanted)
             finally:
                 self._confirm_decoded(access, request.spec.datasets)
             reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
@@ -135,7 +135,7 @@ class Reads:
             good, bounds = np.delete(good, list(access.bad)), None
             rows = {number: each.take(good) for number, each in rows.items()}
         layouts: list[BlockLayout] = []
-        for number, column in enumerate(recipe.columns if len(good) else ()):
+        for number, column in enumerate(compiled.columns if len(good) else ()):
             if number in made:
                 arrays = [made[number].values[row] for row in good.tolist()]
                 rows[number] = LocatedRows.of_arrays(column.name, arrays, made[number].channels_last)
@@ -157,15 +157,15 @@ class Reads:
         access.confirm()
         reply.bad.extend(access.bad.values())
         reply.disk_seconds = min(reply.disk_seconds, reply.read_seconds) * self.mappings.reached_disk()
-        self._count(reply, len(ids[0]) - len(access.bad) if stored or recipe.groups else 0)
+        self._count(reply, len(ids[0]) - len(access.bad) if stored or compiled.groups else 0)
         yield reply.SerializeToString()
 
     def _compile(self, serialized: bytes) -> tuple[CompiledSpec, dict[str, str]]:
         spec = ReadSpec.FromString(serialized)
-        recipe = CompiledSpec(
+        compiled = CompiledSpec(
             spec, [self._catalog.index(dataset).dataset for dataset in spec.datasets], self._processor
         )
-        return recipe, makers_of(spec.batch, recipe, self._processor)
+        return compiled, makers_of(spec.batch, compiled, self._processor)
 
     def _confirm_decoded(self, access: Access, datasets: Sequence[str]) -> None:
         """Images that were decoded from a file as it changed must not stay in the cache."""
@@ -178,7 +178,7 @@ class Reads:
 
     def _process(
         self,
-        recipe: CompiledSpec,
+        compiled: CompiledSpec,
         group: Group,
         stored: Sequence[StoredValues],
         ids: Sequence[Ints],
@@ -186,7 +186,7 @@ class Reads:
         access: Access,
         wanted: Callable[[], bool],
     ) -> dict[int, _Made]:
-        columns = [recipe.columns[number] for number in group.columns]
+        columns = [compiled.columns[number] for number in group.columns]
         samples = [ids[column.dataset] for column in columns]
         left = [row for row in range(len(ids[0])) if row not in access.bad]
         made: list[dict[int, Array]] = [{} for _ in columns]

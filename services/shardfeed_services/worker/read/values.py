@@ -15,12 +15,13 @@ from shardfeed.errors import BusyError, DataError, UnavailableError
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.runtime.os_errors import may_pass
-from shardfeed_services.worker.index.files import File
 from shardfeed_services.worker.index.guard import FileGuard, Uncompared
 from shardfeed_services.worker.index.reader import Index
-from shardfeed_services.worker.read.gather import address_of
 from shardfeed_services.worker.read.reply import LocatedRows
 from shardfeed_services.worker.storage import mappings
+from shardfeed_services.worker.storage.addresses import address_of
+from shardfeed_services.worker.storage.base import File
+from shardfeed_services.worker.storage.files import storage_of
 from shardfeed_services.worker.storage.sigbus import Mapping
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ class Access:
         return self._files[guard, number]
 
     def map(self, file: File) -> Array | None:
-        """The bytes of a file that is relied on, or None if there is no room to map it."""
+        """The bytes of a file that is relied on, or None if it is not to be mapped."""
         if (mapping := self.mapped.get(file)) is None:
             return None
         self._mappings.append((file, mapping))
@@ -60,8 +61,7 @@ class Access:
         if self.failure:
             raise DataError(self.failure)
         for (guard, number), file in self._files.items():
-            if guard.check(number, file) != file:  # it holds the same now, but may not have done all along
-                raise BusyError(f"{file.path} was touched or written to as it was read")
+            file.expect(guard.check(number, file))  # another version holds the same now, but may not have done
         for file, mapping in self._mappings:
             if mapping.spoiled:
                 raise UnavailableError(f"{file.path} could not be read in full; check its disk or mount")
@@ -214,7 +214,7 @@ class StoredValues:
         return self._use(number, mappings.read, offset, size) if size else np.empty(0, np.uint8)
 
     def _use(self, number: int, action: Callable[..., T], *arguments: int) -> T:
-        """Acts on a file that is not mapped. The guard is asked only if it is not in the state that was expected."""
+        """Acts on a file that is not mapped. The guard is asked only if it is not the version that was expected."""
         try:
             return action(self._unmapped[number], *arguments)
         except (BusyError, DataError):
@@ -240,7 +240,6 @@ class StoredValues:
 def _absence(folder: str) -> OSError | None:
     """Why nothing can be found in a dataset's folder, if so. A lost mount makes every file look deleted."""
     try:
-        with os.scandir(folder) as entries:
-            return None if any(entries) else FileNotFoundError(errno.ENOENT, "it is empty")
+        return None if any(storage_of(folder).names(folder)) else FileNotFoundError(errno.ENOENT, "it is empty")
     except OSError as error:
         return error.with_traceback(None)

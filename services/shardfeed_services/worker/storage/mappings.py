@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import os
+import mmap
 import resource
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numba
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
-from shardfeed.errors import BusyError, DataError, UnavailableError
+from shardfeed.errors import DataError, UnavailableError
 from shardfeed_services.runtime.resources import memory_limit
-from shardfeed_services.worker.index.files import File, file_of, open_regular, unreadable
-from shardfeed_services.worker.read import gather
+from shardfeed_services.worker.storage.base import File, Handle
+from shardfeed_services.worker.storage.files import open_file, storage_of, unreadable
 from shardfeed_services.worker.storage.sigbus import Mapping
 
 _MAX_MAPPINGS = 16384  # a quarter of what Linux allows a process
 _IDLE_SECONDS = 600.0
 _COLD_SECONDS = 1.0
 _EXTENT_BYTES = 512 << 10
-_OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
 _TURN_SECONDS = 0.25
+_PAGE = mmap.PAGESIZE
+_WILL_NEED = mmap.MADV_WILLNEED
+_INTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
+
+_madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.intp, numba.intp, numba.int32))
 
 
 class Mappings:
@@ -41,12 +47,13 @@ class Mappings:
         self._cold_until = 0.0
 
     def get(self, file: File) -> Mapping | None:
-        """The file's bytes, or None if there is no room to map it. The caller checks the file around each use."""
+        """The file's bytes, or None if it cannot be mapped or lacks room. The caller checks it around each use."""
         self._used.add(file)
         mapping = self._mapped.get(file)
         if mapping.spoiled if mapping else len(self._mapped) < self._room:
-            with _opened(file) as descriptor:
-                mapping = self._mapped[file] = Mapping(descriptor, file.size)
+            with _opened(file) as handle:
+                if mapping := handle.map(file.size):
+                    self._mapped[file] = mapping
             self._cold_until = time.monotonic() + _COLD_SECONDS / 10
         return mapping
 
@@ -67,7 +74,7 @@ class Mappings:
             new = set(extents.tolist()) - self._announced
             self._announced |= new
             addresses, sizes = np.array(sorted(new), np.int64) * _EXTENT_BYTES, np.full(len(new), _EXTENT_BYTES)
-        gather.announce(addresses, sizes)
+        _announce(addresses, sizes)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -104,12 +111,7 @@ class Mappings:
 def read(file: File, offset: int, size: int) -> Array:
     """Bytes of a file that is not mapped."""
     try:
-        descriptor = os.open(file.path, _OPEN_FLAGS)
-        try:
-            data = os.pread(descriptor, size, offset)
-            _compare(file, os.fstat(descriptor))
-        finally:
-            os.close(descriptor)
+        data = storage_of(file.path).read(file, offset, size)
     except OSError as error:
         raise unreadable(file.path, error) from None
     if len(data) != size:
@@ -120,23 +122,24 @@ def read(file: File, offset: int, size: int) -> Array:
 
 
 def announce_file(file: File) -> None:
-    """Has the kernel start reading a small file."""
-    if hasattr(os, "posix_fadvise"):
-        with _opened(file) as descriptor:
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+    """Has its storage start reading a small file."""
+    with _opened(file) as handle:
+        handle.announce()
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[int]:
+def _opened(file: File) -> Iterator[Handle]:
     try:
-        with open_regular(file.path) as opened:
-            _compare(file, os.fstat(opened.fileno()))
-            yield opened.fileno()
+        with open_file(file.path) as handle:
+            file.expect(handle.look())
+            yield handle
     except OSError as error:
         raise unreadable(file.path, error) from None
 
 
-def _compare(file: File, status: os.stat_result) -> None:
-    """Whether a file in another state holds the same is for the index's guard to say, at the next try."""
-    if file_of(file.path, status) != file:
-        raise BusyError(f"{file.path} was touched or written to as it was read")
+@numba.njit(numba.void(_INTS, _INTS), nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _announce(sources: Any, sizes: Any) -> None:
+    """Has the kernel start reading these stretches of mapped files, all at once."""
+    for row in range(len(sources)):
+        start = sources[row] // _PAGE * _PAGE
+        _madvise(start, sources[row] + sizes[row] - start, _WILL_NEED)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shardfeed.errors import AccessError
+from shardfeed_services.worker.storage.files import real_path
 
 
 class Roots:
     """Judges a path by where it leads once every link and `..` in it has been followed."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = tuple(Path(os.path.realpath(path)) for path in paths)
+        self.paths = tuple(Path(real_path(path)) for path in paths)
         self._prefixes = tuple(os.path.join(path, "") for path in self.paths)
 
     def contain(self, resolved: str) -> bool:
@@ -22,7 +23,7 @@ class Roots:
 
     def resolve(self, path: str | Path) -> str:
         """Where an absolute path leads. It need not exist, so that a refusal tells nothing of what lies outside."""
-        resolved = os.path.realpath(path)
+        resolved = real_path(path)
         if not self.contain(resolved):
             roots = ", ".join(map(str, self.paths))
             raise AccessError(

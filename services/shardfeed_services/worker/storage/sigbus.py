@@ -16,7 +16,7 @@ import weakref
 
 import numpy as np
 
-from shardfeed_services.worker.read.gather import address_of
+from shardfeed_services.worker.storage.addresses import address_of
 
 # These numbers and the two structures are Linux's on the machines below.
 _MACHINES = ("x86_64", "aarch64")

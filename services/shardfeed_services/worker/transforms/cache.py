@@ -33,7 +33,7 @@ class Key(NamedTuple):
 
 
 @dataclass
-class _Table:
+class _FieldImages:
     read_at: float
     images: dict[int, Array] = field(default_factory=dict)
     spare: Array = field(default_factory=lambda: np.empty(0, np.uint8))
@@ -46,7 +46,7 @@ class ImageCache:
     def __init__(self, capacity: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.hits = self.misses = self.used = 0
         self._clock = clock
-        self._tables: dict[Key, _Table] = {}
+        self._fields: dict[Key, _FieldImages] = {}
         self._lock = threading.Lock()
         self.resize(capacity)
 
@@ -56,17 +56,17 @@ class ImageCache:
             self._capacity = capacity
             self._block_bytes = min(_BLOCK_BYTES, capacity // 16)
             while self.used > capacity:
-                self.used -= self._tables.pop(min(self._tables, key=lambda key: self._tables[key].read_at)).used
+                self.used -= self._fields.pop(min(self._fields, key=lambda key: self._fields[key].read_at)).used
 
     def find(self, key: Key, ids: list[int]) -> list[Array | None]:
         """The image of each sample, or None."""
         with self._lock:
-            table = self._tables.get(key)
-            if table is None:
+            kept = self._fields.get(key)
+            if kept is None:
                 self.misses += len(ids)
                 return [None] * len(ids)
-            table.read_at = self._clock()
-            found = [table.images.get(sample) for sample in ids]
+            kept.read_at = self._clock()
+            found = [kept.images.get(sample) for sample in ids]
             missing = sum(image is None for image in found)
             self.misses += missing
             self.hits += len(ids) - missing
@@ -76,34 +76,34 @@ class ImageCache:
         """Keeps a copy of the image if there is room."""
         size = -(-image.nbytes // 64) * 64
         with self._lock:
-            table = self._tables.get(key) or _Table(self._clock())
-            if sample in table.images:
+            kept = self._fields.get(key) or _FieldImages(self._clock())
+            if sample in kept.images:
                 return
             # A large image gets memory of its own, so that little is wasted at the end of a block.
             alone = size > self._block_bytes // 8
-            fresh = size if alone else self._block_bytes if size > len(table.spare) else 0
+            fresh = size if alone else self._block_bytes if size > len(kept.spare) else 0
             if not self._make_room(fresh + _ENTRY_BYTES, key):
                 return
-            self._tables[key] = table
+            self._fields[key] = kept
             self.used += fresh + _ENTRY_BYTES
-            table.used += fresh + _ENTRY_BYTES
-            memory = np.empty(fresh, np.uint8) if fresh else table.spare
+            kept.used += fresh + _ENTRY_BYTES
+            memory = np.empty(fresh, np.uint8) if fresh else kept.spare
             if not alone:
-                table.spare = memory[size:]
+                kept.spare = memory[size:]
         copy = memory[: image.nbytes].view(image.dtype).reshape(image.shape)
         copy[...] = image
         copy.flags.writeable = False
-        table.images[sample] = copy
+        kept.images[sample] = copy
 
     def forget(self, dataset: str) -> None:
         with self._lock:
-            for key in [key for key in self._tables if key.dataset == dataset]:
-                self.used -= self._tables.pop(key).used
+            for key in [key for key in self._fields if key.dataset == dataset]:
+                self.used -= self._fields.pop(key).used
 
     def _make_room(self, size: int, asking: Key) -> bool:
         while self.used + size > self._capacity:
-            oldest = min(self._tables, key=lambda key: self._tables[key].read_at, default=asking)
-            if oldest == asking or self._clock() - self._tables[oldest].read_at < IDLE_SECONDS:
+            oldest = min(self._fields, key=lambda key: self._fields[key].read_at, default=asking)
+            if oldest == asking or self._clock() - self._fields[oldest].read_at < IDLE_SECONDS:
                 return False
-            self.used -= self._tables.pop(oldest).used
+            self.used -= self._fields.pop(oldest).used
         return True

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from shardfeed.arrays import Array, Bools
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
+from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import IndexWriter
 
 _VALUES_TO_SNIFF = 16

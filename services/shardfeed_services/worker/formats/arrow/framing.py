@@ -18,21 +18,21 @@ _STREAM_ENDS = (b"\xff\xff\xff\xff\0\0\0\0", b"\0\0\0\0")
 _FOOTER_SIZE = struct.Struct("<i6x")
 
 
-class _Table:
+class _FlatBuffer:
     """A FlatBuffers table, reached through the reference at byte `at`."""
 
     def __init__(self, data: Any, at: int = 0) -> None:
         self._data = data
         self._start = at + self._number("<I", at)
 
-    def child(self, field: int) -> _Table | None:
-        return _Table(self._data, at) if (at := self._find(field)) else None
+    def child(self, field: int) -> _FlatBuffer | None:
+        return _FlatBuffer(self._data, at) if (at := self._find(field)) else None
 
-    def structs(self, field: int, layout: str) -> Iterator[tuple[int, ...]]:
+    def structs(self, field: int, codes: str) -> Iterator[tuple[int, ...]]:
         if at := self._find(field):
             at += self._number("<I", at) + 4
             yield from struct.iter_unpack(
-                layout, self._data[at : at + self._number("<I", at - 4) * struct.calcsize(layout)]
+                codes, self._data[at : at + self._number("<I", at - 4) * struct.calcsize(codes)]
             )
 
     def _find(self, field: int) -> int:
@@ -40,8 +40,8 @@ class _Table:
         offset = self._number("<H", index + 4 + 2 * field) if 4 + 2 * field < self._number("<H", index) else 0
         return offset and self._start + offset
 
-    def _number(self, layout: str, at: int) -> int:
-        return int(struct.unpack_from(layout, self._data, at)[0])
+    def _number(self, codes: str, at: int) -> int:
+        return int(struct.unpack_from(codes, self._data, at)[0])
 
 
 def expanded_size(mapping: Any, is_stream: bool, name: str) -> int:
@@ -63,14 +63,14 @@ def _stream_messages(mapping: Any, name: str) -> Iterator[Any]:
 
 def _file_messages(mapping: Any) -> Iterator[Any]:
     end = mapping.size - _FOOTER_SIZE.size
-    footer = _Table(memoryview(mapping), end - _FOOTER_SIZE.unpack_from(mapping, end)[0])
+    footer = _FlatBuffer(memoryview(mapping), end - _FOOTER_SIZE.unpack_from(mapping, end)[0])
     for field in (2, 3):  # dictionaries, record batches
         for (offset,) in footer.structs(field, "<q16x"):
             yield pa.ipc.read_message(mapping[offset:])
 
 
 def _size(message: Any) -> int:
-    batch = _Table(memoryview(message.metadata)).child(2)
+    batch = _FlatBuffer(memoryview(message.metadata)).child(2)
     if batch and message.type == "dictionary":
         batch = batch.child(1)
     if not batch or message.type not in ("dictionary", "record batch"):

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.base import is_image
 from shardfeed_services.worker.formats.lmdb import caffe2, datum, ocr, plain, serialized
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.samples import in_order, stems_of, without_bookkeeping
 from shardfeed_services.worker.formats.lmdb.table import RecordTable, read_table
+from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import is_image
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError
+from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.records import Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
 

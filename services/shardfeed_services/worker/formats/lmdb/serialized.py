@@ -10,12 +10,12 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
-from shardfeed_services.worker.formats.base import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.parsed import Parse, scan_parsed
 from shardfeed_services.worker.formats.lmdb.plain import scan_whole
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError, unpack_msgpack, unpickle
+from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import IndexWriter
 
 _MSGPACK_CONTAINERS = {*range(0x81, 0x90), *range(0x91, 0xA0), *range(0xDC, 0xE0)}

@@ -9,16 +9,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, windows_of
-
-if TYPE_CHECKING:
-    from shardfeed_services.worker.index.writer import OpenFile
+from shardfeed_services.worker.index.writer import OpenFile
 
 KEY_HEAD = 32
 """How much of each key `LeafRecords.key_heads` has."""

@@ -6,15 +6,12 @@ Nothing is mapped: a file that shrinks during the scan gives an error here, wher
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from shardfeed.arrays import Array, Ints
-
-if TYPE_CHECKING:
-    from shardfeed_services.worker.index.writer import OpenFile
+from shardfeed_services.worker.index.writer import OpenFile
 
 _MAX_ROWS = 16_384
 _MAX_BYTES = 4 << 20
