@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from shardfeed.errors import DataError
-from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.formats import format_named
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.index.writer import IndexWriter

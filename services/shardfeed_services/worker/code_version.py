@@ -7,14 +7,18 @@ import functools
 import hashlib
 import importlib.util
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from shardfeed.errors import ConflictError
+
 _OURS = ("shardfeed", "shardfeed_services")
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
+_PYTHONS_OWN = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def code_version(defined: object) -> str:
@@ -28,6 +32,30 @@ def code_version(defined: object) -> str:
 def folder_version(folder: Path) -> str:
     """A hash of all the Python files under a folder."""
     return _hash({str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.py")})
+
+
+class LoadedCode:
+    """Knows each plugin's own file, and those of the modules that it imported from outside Python's installation."""
+
+    def __init__(self) -> None:
+        self._hashes: dict[str, str | None] = {}
+
+    def load(self, name: str) -> ModuleType:
+        """Imports a module."""
+        before = set(sys.modules)
+        module = importlib.import_module(name)
+        for each in {name, *sys.modules} - (before - {name}):
+            file = getattr(sys.modules.get(each), "__dict__", {}).get("__file__")
+            if file and file not in self._hashes and (each == name or not file.startswith(_PYTHONS_OWN)):
+                self._hashes[file] = _file_hash(file)
+        code_version(module)  # its first answer stands, so it must be of the code that was loaded
+        return module
+
+    def check(self) -> None:
+        """Raises if a file has changed, since two versions of a plugin would then make one batch."""
+        for file, before in self._hashes.copy().items():
+            if _file_hash(file) != before:
+                raise ConflictError(f"the plugin's file {file} has changed since this worker started; restart it")
 
 
 @functools.cache
@@ -74,6 +102,12 @@ def _files(name: str) -> Iterator[tuple[str, Path]]:
         if not (spec and spec.submodule_search_locations) or depth == len(parts):
             return
         spec = PathFinder.find_spec(parts[depth], list(spec.submodule_search_locations))
+
+
+def _file_hash(file: str) -> str | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return _hash({file: Path(file).read_bytes()})
+    return None
 
 
 def _hash(sources: dict[str, bytes]) -> str:

@@ -24,7 +24,7 @@ import numpy as np
 from shardfeed_services.runtime.lifecycle import SCHEDULER_SIGNALS
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.runtime.resources import shortage
-from shardfeed_services.worker.transforms.plugins.shared_arrays import Ticket, Tray
+from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
 
 # torch, JAX and OpenCV tell of a shortage only in the words of an ordinary error.
 _SHORTAGE = re.compile("allocate memory|(out of|insufficient) memory|bad_alloc|too many open files", re.IGNORECASE)
@@ -38,9 +38,9 @@ def resolve(reference: str) -> Any:
 
 
 def _answer(
-    tray: Tray, function: Callable[..., Any], arguments: dict[str, Any], tickets: list[Ticket], seed: int
+    shared: SharedArrays, function: Callable[..., Any], arguments: dict[str, Any], tickets: list[Ticket], seed: int
 ) -> tuple[str, Any]:
-    values = list(map(tray.view, tickets))
+    values = list(map(shared.view, tickets))
     try:
         returned = function(*values, rng=np.random.Generator(np.random.PCG64(seed)), **arguments)
         results = [np.asarray(value) for value in (returned if len(values) > 1 else [returned])]
@@ -52,7 +52,7 @@ def _answer(
         return "returned", type(returned).__name__
     # A result is put away at once, since the function may reuse its buffer. One that was changed in place is there.
     return "values", [
-        ticket if result is value and (result.shape, result.dtype.str) == ticket[:2] else tray.put(result)
+        ticket if result is value and (result.shape, result.dtype.str) == ticket[:2] else shared.put(result)
         for result, value, ticket in zip(results, values, tickets, strict=True)
     ]
 
@@ -63,21 +63,21 @@ def _end_with(worker: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main(worker: int, socket: int, tray_file: int) -> None:
+def main(worker: int, socket: int, shared_file: int) -> None:
     """Takes the worker's pid and two descriptors. It leads a process group, which ends with it."""
     faulthandler.enable()
     # The workers of `local()` ignore these, and so would every process that a plugin starts and later wants to end.
     for number in SCHEDULER_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
-    for descriptor in (socket, tray_file):
+    for descriptor in (socket, shared_file):
         os.set_inheritable(descriptor, False)
     threading.Thread(target=_end_with, args=[worker], daemon=True).start()
-    tray = Tray(tray_file)
+    shared = SharedArrays(shared_file)
     with suppress(ConnectionError), open(socket, "rb") as calls, open(socket, "wb", closefd=False) as answers:
         while calls.peek():
             reference, arguments, rows, end = pickle.load(calls)
-            tray.reach(end)
-            outcomes = [_answer(tray, resolve(reference), arguments, *row) for row in rows]
-            pickle.dump((outcomes, tray.end), answers)
+            shared.reach(end)
+            outcomes = [_answer(shared, resolve(reference), arguments, *row) for row in rows]
+            pickle.dump((outcomes, shared.end), answers)
             answers.flush()
     os.killpg(0, signal.SIGKILL)

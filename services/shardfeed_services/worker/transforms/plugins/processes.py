@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 
 from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
+from shardfeed_services.worker.code_version import LoadedCode
 from shardfeed_services.worker.transforms.plugins import child
-from shardfeed_services.worker.transforms.plugins.files import PluginSources
-from shardfeed_services.worker.transforms.plugins.shared_arrays import Tray
+from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays
 from shardfeed_services.worker.transforms.pool import check_wanted
 
 _LOOK_MILLISECONDS = 250
@@ -31,7 +31,7 @@ Outcome: TypeAlias = tuple[str, Any]
 class PluginProcesses:
     """Safe for threads. A process is started when a call finds none idle, so there are no more than callers."""
 
-    def __init__(self, sources: PluginSources) -> None:
+    def __init__(self, sources: LoadedCode) -> None:
         self._sources = sources
         self._idle: list[_Process] = []
 
@@ -85,9 +85,9 @@ class _Process:
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs, ExitStack() as on_failure:
-                self._tray = tray = Tray()
-                on_failure.callback(tray.close)
-                given = [theirs.fileno(), tray.fd]
+                self._shared = shared = SharedArrays()
+                on_failure.callback(shared.close)
+                given = [theirs.fileno(), shared.fd]
                 command = [sys.executable, "-u", "-c", _START, *map(str, [os.getpid(), *given, *sys.path])]
                 self._process = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, pass_fds=given, env=environment, start_new_session=True
@@ -100,18 +100,18 @@ class _Process:
         self._answered.register(self._answers, select.POLLIN)
 
     def call(self, reference: str, arguments: dict[str, Any], rows: Sequence[Row]) -> list[Outcome]:
-        tray = self._tray
-        tray.reach(0)
-        tickets = [(list(map(tray.put, values)), seed) for values, seed in rows]
-        pickle.dump((reference, arguments, tickets, tray.end), self._calls)
+        shared = self._shared
+        shared.reach(0)
+        tickets = [(list(map(shared.put, values)), seed) for values, seed in rows]
+        pickle.dump((reference, arguments, tickets, shared.end), self._calls)
         self._calls.flush()
         while not self._answered.poll(_LOOK_MILLISECONDS):
             check_wanted()
             if self._process.poll() is not None:  # a child of the plugin's keeps the socket open
                 raise EOFError
         outcomes, end = pickle.load(self._answers)
-        tray.reach(end)
-        return [(kind, [tray.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]
+        shared.reach(end)
+        return [(kind, [shared.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]
 
     def end(self, patience: float = 0.0) -> str:
         """Says how it ended."""
@@ -119,7 +119,7 @@ class _Process:
             self._process.wait(patience)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._tray.close()
+        self._shared.close()
         for stream in (self._calls, self._answers):
             with suppress(OSError):
                 stream.close()

@@ -10,9 +10,9 @@ from shardfeed.arrays import Array
 from shardfeed.errors import DataError, UnavailableError
 from shardfeed.transforms.checks import from_argument
 from shardfeed.v1.transform_pb2 import Operation
+from shardfeed_services.worker.code_version import LoadedCode
 from shardfeed_services.worker.formats import add_formats_of
 from shardfeed_services.worker.transforms.plugins.child import resolve
-from shardfeed_services.worker.transforms.plugins.files import PluginSources
 from shardfeed_services.worker.transforms.plugins.processes import PluginProcesses
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"
@@ -22,12 +22,12 @@ class Plugins:
     """The public functions of these modules, and the entry points of installed packages. It adds their formats too."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self._sources = PluginSources()
-        self.processes = PluginProcesses(self._sources)
+        self._code = LoadedCode()
+        self.processes = PluginProcesses(self._code)
         self._functions: dict[str, str] = {}
         for name in modules:
             try:
-                module = self._sources.load(name)
+                module = self._code.load(name)
             except ImportError as error:
                 raise ValueError(f"cannot import plugin module {name!r}: {error}; put it on the Python path") from error
             add_formats_of(module)
@@ -50,7 +50,7 @@ class Plugins:
                 f"Plugin: {name!r} is not installed on this worker, which has {[*self._functions, *installed.names]}; "
                 "name its module in local(plugins=[...]) or with --plugin"
             )
-        self._sources.load(installed[name].module)
+        self._code.load(installed[name].module)
         return f"{installed[name].module}:{installed[name].attr}"
 
 

@@ -18,7 +18,7 @@ _ALIGNMENT = 64
 _FIRST_BYTES = 1 << 20
 
 
-class Tray:
+class SharedArrays:
     """It owns the descriptor `fd`, or else makes one. It grows as needed."""
 
     def __init__(self, fd: int | None = None) -> None:
@@ -53,6 +53,6 @@ class Tray:
 
 def _nameless_file() -> int:
     if sys.platform == "linux":
-        return os.memfd_create("plugin-tray")
+        return os.memfd_create("plugin-arrays")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
