@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import importlib.util
 import json
 import os
+import pickle
 import secrets
 import shutil
 import socket
@@ -25,7 +27,7 @@ from typing import Any
 
 from shardfeed.cluster.connection import Connection
 from shardfeed.cluster.home import home, make_private_folder, short_temp_folder
-from shardfeed.errors import UnavailableError
+from shardfeed.errors import ShardfeedError, UnavailableError
 from shardfeed.feed import Feed
 from shardfeed.job.affinity import launch_cpus
 from shardfeed.job.ranks import launch_id
@@ -35,7 +37,7 @@ _START_SECONDS = 150.0  # longer than the supervisor waits, since it knows the c
 _STOP_SECONDS = 15.0
 
 # A cluster is in use until it is closed, even if only its datasets are still referred to.
-_memberships: set[_Membership] = set()
+_users: set[_User] = set()
 
 
 def local(
@@ -55,6 +57,11 @@ def local(
     `cache_bytes` is each worker's room for decoded images, and `threads` its threads for decoding. They default to
     SHARDFEED_CACHE_BYTES and SHARDFEED_THREADS, or else to a share of a quarter of the memory, and to the CPUs.
     """
+    if not importlib.util.find_spec("shardfeed_services"):
+        raise ShardfeedError(
+            "local() needs Shardfeed's services, but only its client is installed; use connect() to reach a running "
+            "cluster, or run this in Shardfeed's repository: pip uninstall shardfeed-client && pip install ."
+        )
     if isinstance(workers, bool) or not isinstance(workers, int):
         raise TypeError(f"workers is {workers!r}, but must be a number of workers; give paths to `register`")
     if not 1 <= workers <= MAX_WORKERS:
@@ -63,30 +70,20 @@ def local(
     if not all(isinstance(module, str) for module in modules):
         raise TypeError(f"plugins is {plugins!r}, but must hold the names of modules, such as ['my_transforms']")
     folders = ["/"] if roots is None else [roots] if isinstance(roots, str | os.PathLike) else roots
-    worker: dict[str, Any] = {
-        "home": str(home()),
-        "plugins": modules,
-        "roots": [str(Path(f).expanduser().absolute()) for f in folders],
-    }
+    folders = [Path(folder).expanduser().absolute() for folder in folders]
+    worker: dict[str, Any] = {"home": home(), "plugins": modules, "roots": folders}
     for name, value, least in (("cache_bytes", cache_bytes, 0), ("threads", threads, 1)):
         if (value := _setting(name, value, least)) is not None:
             worker[name] = value
-    identity = json.dumps([os.getuid(), launch_id() or secrets.token_hex(), workers, worker])
-    if modules:
-        worker["python_path"] = [os.path.abspath(entry) for entry in sys.path]
-    blueprint = {
-        "security": {"token": secrets.token_hex(24)},
-        "coordinator": {"port": 0, "http_port": 0, "split_ledger": str(home() / "splits")},
-        "worker": worker,
-        "worker_names": [f"worker-{number}" for number in range(workers)],
-        "cpus": launch_cpus(),
-    }
-    membership = _Membership(short_temp_folder() / f"shardfeed-{hashlib.sha256(identity.encode()).hexdigest()[:16]}")
+    identity = json.dumps([os.getuid(), launch_id() or secrets.token_hex(), workers, worker], default=str)
+    python_path = [os.path.abspath(entry) for entry in sys.path] if modules else None
+    request = {"workers": workers, "worker": worker, "python_path": python_path, "cpus": launch_cpus()}
+    user = _User(short_temp_folder() / f"shardfeed-{hashlib.sha256(identity.encode()).hexdigest()[:16]}")
     try:
-        cluster = membership.join(blueprint)
-        feed = Feed(Connection([cluster["address"]], cluster["token"]), membership.leave, private=True)
+        cluster = user.join(request)
+        feed = Feed(Connection([cluster["address"]], cluster["token"]), user.leave, private=True)
     except BaseException:
-        membership.leave()
+        user.leave()
         raise
     feed.http_address = cluster["http_address"]
     return feed
@@ -109,17 +106,17 @@ def _setting(name: str, value: int | None, least: int) -> int | None:
     return int(value)
 
 
-class _Membership:
+class _User:
     """This process's use of the cluster in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._socket = socket.socket(socket.AF_UNIX)
         self._reaper: threading.Thread | None = None
-        _memberships.add(self)
+        _users.add(self)
 
-    def join(self, blueprint: dict[str, Any]) -> dict[str, str]:
-        """The cluster's addresses and token. Starts it from `blueprint` if it is not running."""
+    def join(self, request: dict[str, Any]) -> dict[str, str]:
+        """The cluster's addresses and token. Starts it as `request` says if it is not running."""
         deadline = time.monotonic() + _START_SECONDS
         while (seconds := deadline - time.monotonic()) > 0:
             self._socket.close()
@@ -127,7 +124,7 @@ class _Membership:
             self._socket.settimeout(seconds)
             # These mean that another rank is just starting the cluster, or that the last one is just ending.
             with suppress(FileNotFoundError, ConnectionError, BlockingIOError, TimeoutError):
-                self._connect(blueprint)
+                self._connect(request)
                 with self._socket.makefile("rb") as lines:
                     news: dict[str, str] = json.loads(lines.readline() or "{}")
                 if "address" in news:
@@ -142,7 +139,7 @@ class _Membership:
 
     def leave(self) -> None:
         """Gives the cluster up. The last user returns once it has ended."""
-        if self not in _memberships:
+        if self not in _users:
             return
         with suppress(OSError):
             self._socket.settimeout(_STOP_SECONDS)
@@ -154,10 +151,10 @@ class _Membership:
 
     def forget(self) -> None:
         """Closes this process's copy of the connection, which means nothing to the cluster if there are others."""
-        _memberships.discard(self)
+        _users.discard(self)
         self._socket.close()
 
-    def _connect(self, blueprint: dict[str, Any]) -> None:
+    def _connect(self, request: dict[str, Any]) -> None:
         make_private_folder(self._folder)
         address = self._folder / "users.sock"
         lock = os.open(self._folder, os.O_RDONLY)
@@ -174,11 +171,11 @@ class _Membership:
                 listener.bind(str(address))
                 listener.listen()
                 self._socket.connect(str(address))
-                self._start_supervisor(blueprint, [listener.fileno(), lock])
+                self._start_supervisor(request, [listener.fileno(), lock])
         finally:
             os.close(lock)
 
-    def _start_supervisor(self, blueprint: dict[str, Any], descriptors: list[int]) -> None:
+    def _start_supervisor(self, request: dict[str, Any], descriptors: list[int]) -> None:
         module = "shardfeed_services.supervisor.private"
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, str(self._folder), *map(str, descriptors)],
@@ -191,13 +188,13 @@ class _Membership:
         self._reaper.start()
         assert process.stdin
         with process.stdin:
-            process.stdin.write(json.dumps(blueprint).encode())
+            process.stdin.write(pickle.dumps(request))
 
 
 def _forget_all() -> None:
     """A forked child may use its parent's cluster, but does not keep it alive."""
-    for membership in list(_memberships):
-        membership.forget()
+    for user in list(_users):
+        user.forget()
 
 
 os.register_at_fork(after_in_child=_forget_all)

@@ -8,6 +8,7 @@ import tomllib
 import numpy as np
 import typer.main
 from PIL import Image
+from typer.testing import CliRunner
 
 from shardfeed_services.cli import app
 from tests.support.cluster import SHARDFEED, free_port
@@ -69,9 +70,9 @@ def test_bench_passes_format_options_and_counts_what_it_read(launch, tmp_path):
     assert result["stats"]["bottleneck"]
 
 
-def test_the_version_is_the_projects(launch, pytestconfig):
+def test_the_version_is_the_projects(pytestconfig):
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
-    assert launch.shardfeed("--version").split() == ["shardfeed", project["version"]]
+    assert CliRunner().invoke(app, ["--version"]).stdout.split() == ["shardfeed", project["version"]]
 
 
 def test_errors_take_one_line(launch):

@@ -10,7 +10,7 @@ import typer.main
 import yaml
 
 from shardfeed_services.cli import app
-from shardfeed_services.runtime.grpc_server import Listener
+from shardfeed_services.runtime.listener import Listener
 from shardfeed_services.runtime.settings import Security, WorkerSettings
 from shardfeed_services.worker.server import _advertised
 from tests.support.installing import REPOSITORY
@@ -77,17 +77,17 @@ def test_the_commands_take_these_arguments_and_listen_where_they_are_probed(reso
 
 
 @pytest.mark.parametrize(("pod_ip", "address"), [("10.0.0.7", "10.0.0.7:7401"), ("fd00::7", "[fd00::7]:7401")])
-def test_a_worker_advertises_its_pods_address_in_either_family(resources, pod_ip, address):
+def test_a_worker_advertises_its_pods_address_in_either_family(resources, tmp_path, pod_ip, address):
     arguments = pods(resources)["shardfeed-worker"]["spec"]["containers"][0]["args"]
     flags = dict(word.replace("$(POD_IP)", pod_ip).split("=") for word in arguments if "=" in word)
-    settings = WorkerSettings(Security(), [], [], advertise=flags["--advertise"])
+    settings = WorkerSettings(Security(), [], [], tmp_path, advertise=flags["--advertise"])
     assert _advertised(settings, Listener(flags["--host"], int(flags["--port"]))) == address
 
 
 def test_probes_reach_a_pod_in_either_family():
     script = """
 import socket
-from shardfeed_services.runtime.grpc_server import http_server
+from shardfeed_services.runtime.http_server import http_server
 from shardfeed_services.runtime.settings import Security
 
 with http_server(lambda scope: None, "0.0.0.0", 7481, Security()):

@@ -70,9 +70,9 @@ def test_each_token_has_its_role_and_nothing_else_has_any():
     assert role(Security("all", ""), "Bearer ") is None
 
 
-def test_a_worker_that_listens_everywhere_advertises_its_host_name():
-    assert WorkerSettings(Security(), [], [], host="0.0.0.0").advertise == socket.gethostname()
-    assert WorkerSettings(Security(), [], [], host="0.0.0.0", advertise="feed").advertise == "feed"
+def test_a_worker_that_listens_everywhere_advertises_its_host_name(home):
+    assert WorkerSettings(Security(), [], [], home, host="0.0.0.0").advertise == socket.gethostname()
+    assert WorkerSettings(Security(), [], [], home, host="0.0.0.0", advertise="feed").advertise == "feed"
 
 
 def test_printing_settings_shows_no_secret():

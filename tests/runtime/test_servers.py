@@ -15,7 +15,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from shardfeed import errors
 from shardfeed.cluster.connection import Connection
 from shardfeed_services.runtime import rest_client
-from shardfeed_services.runtime.grpc_server import grpc_server, http_server
+from shardfeed_services.runtime.grpc_server import grpc_server
+from shardfeed_services.runtime.http_server import http_server
 from shardfeed_services.runtime.security import connect
 from shardfeed_services.runtime.settings import Security
 from tests.support.cluster import wait_until

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import shardfeed
-from shardfeed.transforms import Plugin
 from tests.support.cluster import free_port, http_get, wait_until
+from tests.support.installing import REPOSITORY
 from tests.support.running import assert_nothing_is_left, family, running, with_argument
 from tests.transforms import example_plugins
 
@@ -33,7 +33,12 @@ def total():
     with feed.register("data/numbers.npy").loader(8, rank=0, world_size=1) as loader:
         return sum(int(batch["value"].sum()) for batch in loader)
 
-feed = shardfeed.local(int(sys.argv[1]))
+def end_a_tool():
+    batch = feed.register("one.npy").get([0], transform={"value": [shardfeed.transforms.Plugin("use_tools")]})
+    return batch["value"].tolist()
+
+sys.path.append(sys.argv[1])
+feed = shardfeed.local(int(sys.argv[2]), sys.argv[3:])
 print(json.dumps([feed.address, feed.http_address, feed.token]), flush=True)
 for line in sys.stdin:
     print(json.dumps(eval(line)), flush=True)
@@ -42,8 +47,8 @@ TOTAL = 4 * sum(range(101))
 
 
 class User:
-    def __init__(self, launch, workers=1, **environment):
-        self.process = launch(sys.executable, "-c", USER, workers, **environment)
+    def __init__(self, launch, workers=1, plugins=(), **environment):
+        self.process = launch(sys.executable, "-c", USER, REPOSITORY, workers, *plugins, **environment)
 
     def connected(self):
         self.address, self.http_address, self.token = json.loads(self.process.stdout.readline())
@@ -83,8 +88,11 @@ def test_it_is_whole_on_return_outlives_signals_and_deaths_and_is_gone_on_close(
     assert_nothing_is_left(everyone, scratch)
 
 
-def test_it_ends_when_its_user_is_killed_even_if_a_forked_child_lives_on(launch, scratch):
-    user = User(launch).connected()
+def test_it_ends_when_its_user_is_killed_even_if_a_forked_child_lives_on(launch, scratch, tmp_path):
+    np.save(tmp_path / "one.npy", np.zeros((1, 2)))
+    user = User(launch, plugins=[example_plugins.__name__]).connected()
+    # This leaves a plugin's process too. The plugin can end its tools with a signal that the cluster ignores.
+    assert user.evaluate("end_a_tool()") == [[-signal.SIGTERM]]
     cluster = family(user.process)
     child = psutil.Process(user.evaluate("fork()"))
     try:
@@ -131,15 +139,6 @@ def test_plugins_are_found_on_the_callers_path_and_one_that_fails_gives_the_caus
     with pytest.raises(shardfeed.ShardfeedError, match=r"worker-0 did not start.*the plugin was found, and is broken"):
         shardfeed.local(plugins=["my_plugin"])
     assert list(scratch.iterdir()) == []
-
-
-def test_a_plugin_can_end_its_tools_with_a_signal_that_the_cluster_ignores(tmp_path, scratch, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    monkeypatch.setenv("SHARDFEED_HOME", str(tmp_path / "home"))
-    np.save(tmp_path / "one.npy", np.zeros((1, 2)))
-    with shardfeed.local(1, plugins=[example_plugins.__name__]) as feed:
-        batch = feed.register(tmp_path / "one.npy").get([0], transform={"value": [Plugin("use_tools")]})
-        assert batch["value"].tolist() == [[-signal.SIGTERM]]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The `shardfeed` command. Each command imports what it needs as it runs, so that the others start quickly."""
+"""The `shardfeed` command. A command imports its heavy modules as it runs, so that the others start quickly."""
 
 from __future__ import annotations
 

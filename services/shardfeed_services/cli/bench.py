@@ -6,17 +6,15 @@ import dataclasses
 import json
 import time
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from shardfeed.batch import Batch
+from shardfeed.loader.loader import Loader
 from shardfeed.local import local
 from shardfeed_services.cli import datasets, flags
 from shardfeed_services.cli.flags import flag
-
-if TYPE_CHECKING:
-    from shardfeed.batch import Batch
-    from shardfeed.loader.loader import Loader
 
 
 class Transport(StrEnum):
@@ -38,7 +36,7 @@ def bench(
         str | None, flag("--address", "A running cluster.", metavar="HOST:PORT", show_default="a private one")
     ] = None,
     format: flags.Format = None,
-    settings: flags.FormatOptions = None,
+    format_options: flags.FormatOptions = None,
     plugins: flags.Plugins = None,
     token_file: flags.TokenFile = None,
     tls_ca: flags.TlsCa = None,
@@ -47,7 +45,7 @@ def bench(
     """Measure how fast your data streams under a global shuffle, and say what limits it."""
     feed = datasets.remote(address, token_file, tls_ca) if address else local(workers, flags.importable(plugins))
     with feed:
-        data = datasets.register(feed, paths, format, settings)
+        data = datasets.register(feed, paths, format, format_options)
         transform = datasets.square_images(data, image_size) if image_size else {}
         choices = {"transform": transform, "transport": transport.value, "device": device}
         with data.loader(batch_size, rank=0, world_size=1, **choices) as loader:

@@ -1,10 +1,12 @@
 """The flags that several commands share, and the secrets that are never flags."""
 
-from __future__ import annotations
-
+import dataclasses
+import functools
+import inspect
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -13,11 +15,17 @@ from urllib.parse import quote
 
 import typer
 
-from shardfeed.cluster.connection import is_loopback
+from shardfeed.cluster.connection import DEFAULT_PORT, is_loopback
 from shardfeed.cluster.home import home, writable
 from shardfeed.cluster.home import token_file as generated_token_file
 from shardfeed_services.runtime.security import resolve
-from shardfeed_services.runtime.settings import Security
+from shardfeed_services.runtime.settings import (
+    DEFAULT_HTTP_PORT,
+    LOOPBACK,
+    CoordinatorSettings,
+    Security,
+    WorkerSettings,
+)
 
 # By hand, since a Sentinel URL lists several hosts, and since urllib's errors would quote the password.
 _URL = re.compile(r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^:@/]*)(?::(?P<password>[^/]*))?@)?(?P<rest>.*)")
@@ -41,38 +49,108 @@ class Level(StrEnum):
 
 Json = Annotated[bool, flag("--json", "Print JSON on standard output.")]
 LogLevel = Annotated[Level, flag("--log-level", "The least that is logged.")]
-Host = Annotated[str, flag("--host", "Where to listen. Beyond loopback this needs a token, and TLS or --plaintext.")]
 Port = Annotated[int, flag("--port", "The gRPC port; 0 takes a free one.", min=0, max=65535)]
 HttpPort = Annotated[int, flag("--http-port", "The HTTP port; 0 takes a free one.", min=0, max=65535)]
-Storage = Annotated[
-    str | None, flag("--storage", "The same on all workers that see the same files.", show_default="the host name")
-]
 Plugins = Annotated[list[str] | None, flag("--plugin", "A module with transforms or formats. May be repeated.")]
-CacheBytes = Annotated[
-    int | None,
-    flag("--cache-bytes", "A worker's room for decoded images.", min=0, show_default="a quarter of the memory"),
-]
-Threads = Annotated[int | None, flag("--threads", "A worker's threads for decoding.", min=1, show_default="the CPUs")]
 
 TokenFile = Annotated[Path | None, _pem_or_secret("--token-file", "Holds the token, in place of SHARDFEED_TOKEN.")]
-ReadTokenFile = Annotated[
-    Path | None, _pem_or_secret("--read-token-file", "Holds a token that may only read; or set SHARDFEED_READ_TOKEN.")
-]
-RedisPasswordFile = Annotated[
-    Path | None, _pem_or_secret("--redis-password-file", "Holds Redis's password; or set SHARDFEED_REDIS_PASSWORD.")
-]
-TlsCert = Annotated[Path | None, _pem_or_secret("--tls-cert", "This server's certificate chain (PEM). Turns on TLS.")]
-TlsKey = Annotated[Path | None, _pem_or_secret("--tls-key", "The certificate's private key (PEM).")]
 TlsCa = Annotated[Path | None, _pem_or_secret("--tls-ca", "The authority that signed the servers' certificates (PEM).")]
-Plaintext = Annotated[
-    bool, flag("--plaintext", "Allow listening beyond loopback with no TLS.", rich_help_panel="Security")
-]
 
 Format = Annotated[str | None, flag("--format", "The format's name.", show_default="recognised by the bytes")]
 FormatOptions = Annotated[
     list[str] | None,
     flag("--option", "An option of the format, as in `dtype=uint16` or `shape=[3,32,32]`.", metavar="NAME=VALUE"),
 ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    """The flags of every command that listens."""
+
+    host: Annotated[
+        str, flag("--host", "Where to listen. Beyond loopback this needs a token, and TLS or --plaintext.")
+    ] = LOOPBACK
+    token_file: TokenFile = None
+    read_token_file: Annotated[
+        Path | None,
+        _pem_or_secret("--read-token-file", "Holds a read-only token; or set SHARDFEED_READ_TOKEN."),
+    ] = None
+    tls_cert: Annotated[
+        Path | None, _pem_or_secret("--tls-cert", "This server's certificate chain (PEM). Turns on TLS.")
+    ] = None
+    tls_key: Annotated[Path | None, _pem_or_secret("--tls-key", "The certificate's private key (PEM).")] = None
+    tls_ca: TlsCa = None
+    plaintext: Annotated[
+        bool, flag("--plaintext", "Allow listening beyond loopback with no TLS.", rich_help_panel="Security")
+    ] = False
+
+    @functools.cached_property
+    def security(self) -> Security:
+        """What the server runs with, from the flags and the environment."""
+        token = secret("SHARDFEED_TOKEN", self.token_file)
+        read_token = secret("SHARDFEED_READ_TOKEN", self.read_token_file)
+        if not token and is_loopback(self.host) and not writable(home()):
+            token = _stored_token()
+        return resolve(Security(token, read_token, self.tls_cert, self.tls_key, self.tls_ca, self.plaintext), self.host)
+
+
+@dataclasses.dataclass(frozen=True)
+class Coordinator:
+    """The flags of every command that runs a coordinator."""
+
+    port: Port = DEFAULT_PORT
+    http_port: HttpPort = DEFAULT_HTTP_PORT
+    redis_password_file: Annotated[
+        Path | None, _pem_or_secret("--redis-password-file", "Holds Redis's password; or set SHARDFEED_REDIS_PASSWORD.")
+    ] = None
+
+    def settings(self, server: Server, redis: str | None, read_only: str | None = None) -> CoordinatorSettings:
+        url = "" if redis is None else _redis_url(redis, self.redis_password_file)
+        return CoordinatorSettings(server.security, url, server.host, self.port, self.http_port, read_only=read_only)
+
+
+@dataclasses.dataclass(frozen=True)
+class Worker:
+    """The flags of every command that runs workers."""
+
+    storage: Annotated[
+        str | None, flag("--storage", "The same on all workers that see the same files.", show_default="the host name")
+    ] = None
+    plugins: Plugins = None
+    cache_bytes: Annotated[
+        int | None,
+        flag("--cache-bytes", "A worker's room for decoded images.", min=0, show_default="a quarter of the memory"),
+    ] = None
+    threads: Annotated[
+        int | None, flag("--threads", "A worker's threads for decoding.", min=1, show_default="the CPUs")
+    ] = None
+
+    def settings(self, server: Server, **more: Any) -> WorkerSettings:
+        """`more` holds other fields of the settings. One that is None keeps its default."""
+        chosen = vars(self) | more
+        chosen.update(plugins=importable(self.plugins), host=server.host, home=home())
+        return WorkerSettings(server.security, **{name: value for name, value in chosen.items() if value is not None})
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of flags, such as `Server`, as one parameter. Typer sees its fields instead."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if parameter.annotation in (Server, Coordinator, Worker):
+            groups[name] = parameter.annotation
+            flat += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            flat.append(parameter)
+
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        command(**values)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature([it.replace(kind=it.KEYWORD_ONLY) for it in flat])  # type: ignore[attr-defined]
+    return run
 
 
 def secret(variable: str, file: Path | None) -> str | None:
@@ -82,22 +160,6 @@ def secret(variable: str, file: Path | None) -> str | None:
     if text := file.read_text().strip():
         return text
     raise ValueError(f"{file} is empty, but should hold the value of {variable}")
-
-
-def server_security(
-    host: str,
-    token_file: Path | None,
-    read_token_file: Path | None,
-    tls_cert: Path | None,
-    tls_key: Path | None,
-    tls_ca: Path | None,
-    plaintext: bool,
-) -> Security:
-    """What a server on `host` runs with, from the flags and the environment."""
-    token, read_token = secret("SHARDFEED_TOKEN", token_file), secret("SHARDFEED_READ_TOKEN", read_token_file)
-    if not token and is_loopback(host) and not writable(home()):
-        token = _stored_token()
-    return resolve(Security(token, read_token, tls_cert, tls_key, tls_ca, plaintext), host)
 
 
 def _stored_token() -> str:
@@ -110,7 +172,7 @@ def _stored_token() -> str:
     )
 
 
-def redis_url(url: str, password_file: Path | None) -> str:
+def _redis_url(url: str, password_file: Path | None) -> str:
     """`url` with its password. Refuses one that came with a password on the command line."""
     parts = _URL.fullmatch(url)
     if not parts:
@@ -140,8 +202,3 @@ def importable(plugins: list[str] | None) -> list[str]:
     if plugins:
         sys.path.append(os.getcwd())
     return plugins or []
-
-
-def given(**values: Any) -> dict[str, Any]:
-    """Those that are not None, so that the others keep the defaults of whatever they are passed to."""
-    return {name: value for name, value in values.items() if value is not None}

@@ -26,13 +26,13 @@ def inspect(
         Path | None, flag("--sheet", "Write a contact sheet of its images to this PNG or JPEG file.", dir_okay=False)
     ] = None,
     format: flags.Format = None,
-    settings: flags.FormatOptions = None,
+    format_options: flags.FormatOptions = None,
     plugins: flags.Plugins = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show the format, count, fields and first samples of some data. It needs no running cluster."""
     with local(plugins=flags.importable(plugins)) as feed:
-        data = datasets.register(feed, paths, format, settings)
+        data = datasets.register(feed, paths, format, format_options)
         description = datasets.describe(data)
         first = [_sample(data, position) for position in range(min(samples, len(data)))]
         if sheet:

@@ -17,7 +17,7 @@ def register(
     paths: Annotated[list[str], typer.Argument(help="Paths, globs or brace patterns, as the workers see them.")],
     name: Annotated[str | None, flag("--name", "The dataset's name.", show_default="after its path")] = None,
     format: flags.Format = None,
-    settings: flags.FormatOptions = None,
+    format_options: flags.FormatOptions = None,
     address: Annotated[
         str, flag("--address", "The coordinators, with commas between.", metavar="HOST:PORT")
     ] = f"{LOOPBACK}:{DEFAULT_PORT}",
@@ -27,7 +27,7 @@ def register(
 ) -> None:
     """Add data to a running cluster, as one dataset. It is safe to repeat."""
     with datasets.remote(address, token_file, tls_ca) as feed:
-        description = datasets.describe(datasets.register(feed, paths, format, settings, name))
+        description = datasets.describe(datasets.register(feed, paths, format, format_options, name))
     if as_json:
         print(json.dumps(description))
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import re
@@ -18,7 +17,6 @@ from urllib.parse import quote
 
 import typer
 
-from shardfeed.cluster.connection import DEFAULT_PORT
 from shardfeed.cluster.home import home, short_temp_folder, writable
 from shardfeed.feed import Feed
 from shardfeed_services.cli import flags
@@ -26,12 +24,13 @@ from shardfeed_services.cli.flags import flag
 from shardfeed_services.runtime.addresses import EVERYWHERE, host_port, port_of
 from shardfeed_services.runtime.lifecycle import ignore_warning_signals, start_logging
 from shardfeed_services.runtime.security import connect
-from shardfeed_services.runtime.settings import DEFAULT_HTTP_PORT, LOOPBACK, Security
-from shardfeed_services.supervisor.cluster import Blueprint, Services
+from shardfeed_services.runtime.settings import Security
+from shardfeed_services.supervisor.cluster import Blueprint, Supervisor
 
 _DRAIN_SECONDS = 20.0
 
 
+@flags.with_groups
 def serve(
     paths: Annotated[list[str] | None, typer.Argument(help="Data to register, each as a dataset of its own.")] = None,
     roots: Annotated[
@@ -45,9 +44,9 @@ def serve(
         ),
     ] = None,
     workers: Annotated[int, flag("--workers", "How many workers to run.", min=1, max=256)] = 1,
-    host: flags.Host = LOOPBACK,
-    port: flags.Port = DEFAULT_PORT,
-    http_port: flags.HttpPort = DEFAULT_HTTP_PORT,
+    *,
+    server: flags.Server,
+    coordinator: flags.Coordinator,
     worker_port: Annotated[
         int, flag("--worker-port", "The first of the workers' consecutive ports; 0 takes free ones.", min=0, max=65000)
     ] = 0,
@@ -57,17 +56,7 @@ def serve(
     redis: Annotated[
         str | None, flag("--redis", "The URL of a Redis, with no password in it.", show_default="an embedded one")
     ] = None,
-    storage: flags.Storage = None,
-    plugins: flags.Plugins = None,
-    cache_bytes: flags.CacheBytes = None,
-    threads: flags.Threads = None,
-    token_file: flags.TokenFile = None,
-    read_token_file: flags.ReadTokenFile = None,
-    redis_password_file: flags.RedisPasswordFile = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
-    plaintext: flags.Plaintext = False,
+    worker: flags.Worker,
     log_level: flags.LogLevel = flags.Level.WARNING,
     as_json: flags.Json = False,
 ) -> None:
@@ -75,41 +64,29 @@ def serve(
     start_logging(log_level)
     ignore_warning_signals()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    security = flags.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
+    security = server.security
     paths = [os.path.abspath(os.path.expanduser(path)) for path in paths or []]
     folders = [root.absolute() for root in roots or [*map(_folder_of, paths)] or [Path.cwd()]]
-    worker = flags.given(
-        advertise=advertise, storage=storage, plugins=plugins, cache_bytes=cache_bytes, threads=threads
-    )
-    if flags.importable(plugins):
-        worker["python_path"] = sys.path
     state = home() / "redis"
     read_only = redis is None and not writable(state)
     blueprint = Blueprint(
-        security=dataclasses.asdict(security),
-        coordinator={
-            "host": host,
-            "port": port,
-            "http_port": http_port,
-            "read_only": str(state) if read_only else None,
-        },
-        worker=worker | {"host": host, "roots": folders, "home": home()},
+        coordinator.settings(server, redis, str(state) if read_only else None),
+        worker.settings(server, coordinators=[], roots=folders, port=worker_port, advertise=advertise),
         # Other machines' `serve` may share the Redis.
         worker_names=[f"{socket.gethostname()}-{number}" for number in range(workers)],
-        worker_ports=[worker_port + number for number in range(workers)] if worker_port else None,
-        redis_url=redis and flags.redis_url(redis, redis_password_file),
-        redis_folder=None if read_only else str(state),
-        redis_seed=str(state) if read_only else None,
+        share_cache=worker.cache_bytes is None,
+        python_path=sys.path if worker.plugins else None,
+        redis_folder=None if read_only else state,
         log_level=log_level,
         stop_seconds=_DRAIN_SECONDS,
     )
     scratch = Path(tempfile.mkdtemp(prefix="shardfeed-", dir=short_temp_folder()))
-    with suppress(KeyboardInterrupt), Services(blueprint, scratch) as services:
-        while not (addresses := services.poll()):
+    with suppress(KeyboardInterrupt), Supervisor(blueprint, scratch) as supervisor:
+        while not (addresses := supervisor.poll()):
             time.sleep(0.01)
         with Feed(connect(security, [addresses["address"]])) as feed:
             datasets = {str(data.name): len(data) for data in map(feed.register, paths)}
-        if advertise or host in EVERYWHERE:
+        if advertise or server.host in EVERYWHERE:
             name = advertise or socket.gethostname()
             addresses = {kind: host_port(name, port_of(address)) for kind, address in addresses.items()}
         if as_json:

@@ -6,33 +6,23 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from shardfeed.cluster.connection import DEFAULT_PORT
 from shardfeed_services.cli import flags
 from shardfeed_services.cli.flags import flag
 from shardfeed_services.runtime.lifecycle import exit_within, start_logging, stop_on_signals
-from shardfeed_services.runtime.settings import DEFAULT_HTTP_PORT, LOOPBACK, CoordinatorSettings, WorkerSettings
 
 
+@flags.with_groups
 def coordinator(
     redis: Annotated[str, flag("--redis", "The URL of the Redis that holds the state, with no password in it.")],
-    host: flags.Host = LOOPBACK,
-    port: flags.Port = DEFAULT_PORT,
-    http_port: flags.HttpPort = DEFAULT_HTTP_PORT,
-    token_file: flags.TokenFile = None,
-    read_token_file: flags.ReadTokenFile = None,
-    redis_password_file: flags.RedisPasswordFile = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
-    plaintext: flags.Plaintext = False,
+    server: flags.Server,
+    own: flags.Coordinator,
     log_level: flags.LogLevel = flags.Level.INFO,
     as_json: flags.Json = False,
 ) -> None:
     """Run one coordinator. Several may share a Redis."""
     start_logging(log_level)
     stop = stop_on_signals()
-    security = flags.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext)
-    settings = CoordinatorSettings(security, flags.redis_url(redis, redis_password_file), host, port, http_port)
+    settings = own.settings(server, redis)
     from shardfeed_services.coordinator.server import run_coordinator
 
     def ready(address: str, http_address: str) -> None:
@@ -43,12 +33,14 @@ def coordinator(
     exit_within(2, 0)
 
 
+@flags.with_groups
 def worker(
     coordinators: Annotated[list[str], flag("--coordinator", "A coordinator. May be repeated.", metavar="HOST:PORT")],
     roots: Annotated[
         list[Path], flag("--root", "A folder that it may read. May be repeated.", exists=True, file_okay=False)
     ],
-    host: flags.Host = LOOPBACK,
+    server: flags.Server,
+    own: flags.Worker,
     port: flags.Port = 0,
     http_port: flags.HttpPort = 0,
     advertise: Annotated[
@@ -58,32 +50,15 @@ def worker(
         str | None,
         flag("--name", "Unique in the cluster. Keep it over restarts to keep its shards.", show_default="a new one"),
     ] = None,
-    storage: flags.Storage = None,
-    plugins: flags.Plugins = None,
-    cache_bytes: flags.CacheBytes = None,
-    threads: flags.Threads = None,
-    token_file: flags.TokenFile = None,
-    read_token_file: flags.ReadTokenFile = None,
-    tls_cert: flags.TlsCert = None,
-    tls_key: flags.TlsKey = None,
-    tls_ca: flags.TlsCa = None,
-    plaintext: flags.Plaintext = False,
     log_level: flags.LogLevel = flags.Level.INFO,
     as_json: flags.Json = False,
 ) -> None:
     """Run one worker. It reads only under its roots, and drains on SIGTERM."""
     start_logging(log_level)
     stop = stop_on_signals()
-    settings = WorkerSettings(
-        flags.server_security(host, token_file, read_token_file, tls_cert, tls_key, tls_ca, plaintext),
-        flags.addresses(coordinators),
-        [root.absolute() for root in roots],
-        host=host,
-        port=port,
-        http_port=http_port,
-        advertise=advertise,
-        plugins=flags.importable(plugins),
-        **flags.given(name=name, storage=storage, cache_bytes=cache_bytes, threads=threads),
+    peers, folders = flags.addresses(coordinators), [root.absolute() for root in roots]
+    settings = own.settings(
+        server, coordinators=peers, roots=folders, port=port, http_port=http_port, advertise=advertise, name=name
     )
     from shardfeed_services.runtime.numba_cache import ensure_numba_cache
 

@@ -19,7 +19,8 @@ from shardfeed_services.coordinator.self_connection import InwardConnection
 from shardfeed_services.coordinator.state import State
 from shardfeed_services.coordinator.store.clock import TICK_SECONDS, Timing
 from shardfeed_services.coordinator.store.database import check_version, open_database
-from shardfeed_services.runtime.grpc_server import grpc_server, http_server
+from shardfeed_services.runtime.grpc_server import grpc_server
+from shardfeed_services.runtime.http_server import http_server
 from shardfeed_services.runtime.security import connect
 from shardfeed_services.runtime.settings import CoordinatorSettings
 

@@ -1,1 +1,1 @@
-"""What every server process needs: settings, tokens, ports, signals and the machine's limits."""
+"""What every server process needs: settings, tokens, ports, signals, lifelines and the machine's limits."""

@@ -1,12 +1,9 @@
-"""The gRPC and HTTP servers that coordinator and worker both run: ports, TLS, the token check and errors."""
+"""The gRPC server that coordinator and worker both run: ports, TLS, the token check and errors."""
 
 from __future__ import annotations
 
 import functools
 import logging
-import os
-import socket
-import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,7 +17,8 @@ from grpc_reflection.v1alpha import reflection
 
 from shardfeed.cluster.connection import TRANSPORT_OPTIONS
 from shardfeed.errors import AccessError, AuthError, BusyError, ShardfeedError, status_of
-from shardfeed_services.runtime.addresses import EVERYWHERE, host_port
+from shardfeed_services.runtime.addresses import host_port
+from shardfeed_services.runtime.listener import Listener, listen
 from shardfeed_services.runtime.resources import shortage
 from shardfeed_services.runtime.security import role
 from shardfeed_services.runtime.settings import Security
@@ -42,19 +40,6 @@ _SERVER_OPTIONS = [
     ("grpc.server.max_pending_requests", _MAX_UNSEEN_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MAX_UNSEEN_CALLS),
 ]
-
-
-@dataclass(frozen=True)
-class Listener:
-    """A bound port."""
-
-    host: str
-    port: int
-
-    @property
-    def address(self) -> str:
-        """The host:port at which this machine calls it."""
-        return host_port("localhost" if self.host in EVERYWHERE else self.host, self.port)
 
 
 @dataclass(frozen=True)
@@ -109,57 +94,9 @@ def grpc_server(
         side_pool.shutdown(wait=False, cancel_futures=True)
 
 
-@contextmanager
-def http_server(app: Any, host: str, port: int, security: Security) -> Iterator[Listener]:
-    """Serves an ASGI application inside the block. The application checks the token, with `security.role`."""
-    import uvicorn
-
-    config = uvicorn.Config(
-        app,
-        ssl_certfile=security.tls_cert,
-        ssl_keyfile=security.tls_key,
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        server_header=False,
-        lifespan="off",
-        loop="asyncio",
-        ws="none",
-        limit_concurrency=1024,
-        timeout_graceful_shutdown=1,
-    )
-    config.load()  # here, so that a bad certificate is an error and not a dead thread
-    server = uvicorn.Server(config)
-    with _listen(host, port) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
-        bound = Listener(host, listener.getsockname()[1])
-        thread.start()
-        try:
-            yield bound
-        finally:
-            server.should_exit = True
-            thread.join(5)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        both = host in EVERYWHERE and socket.has_dualstack_ipv6()  # as gRPC does, for 0.0.0.0 too
-        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-        bound = "::" if both else host.strip("[]")
-        listener = socket.create_server((bound, port), family=family, backlog=1024, dualstack_ipv6=both)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise ShardfeedError(
-            f"cannot listen on {host_port(host, port)}: {cause}; choose another host or port, or 0 for a free port"
-        ) from None
-    # Connections inherit this. Without it, each answer on a kept connection waits for a delayed ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def _bind_grpc(server: grpc.Server, host: str, port: int, security: Security) -> int:
     # gRPC gives no cause when it cannot bind, and is content if it gets only one of a name's addresses.
-    _listen(host, port).close()
+    listen(host, port).close()
     address = host_port(host, port)
     try:
         if security.tls_cert and security.tls_key:

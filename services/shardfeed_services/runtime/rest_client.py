@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import http.client
 import json
+import ssl
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,6 @@ def get(
     """The status and the JSON body of GET `path` at host:port `address`. OSError if there is no such answer."""
     connection = http.client.HTTPConnection(address, timeout=10)
     if tls:
-        import ssl
-
         context = ssl.create_default_context(cafile=ca_file)
         connection = http.client.HTTPSConnection(address, timeout=10, context=context)
     with closing(connection):

@@ -60,7 +60,7 @@ def connect(security: Security, coordinators: Sequence[str], patient: bool = Tru
 
 def _generated_token() -> str:
     """This user's token. Servers that start at the same moment agree on it, and no reader sees half of it."""
-    from filelock import FileLock
+    from filelock import FileLock  # here, so that commands start quickly
 
     path = token_file()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,7 @@
-"""What a coordinator and a worker are started with. The CLI fills these from flags and the environment."""
+"""What a coordinator and a worker are started with. The CLI fills these from flags and the environment.
+
+The supervisor imports this, so it imports nothing of the client, which would bring NumPy and gRPC.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import shardfeed.cluster.home
-from shardfeed.cluster.connection import DEFAULT_PORT
 from shardfeed_services.runtime.addresses import EVERYWHERE
 from shardfeed_services.runtime.resources import cpu_count, memory_limit
 
@@ -46,7 +47,7 @@ class WorkerSettings:
     security: Security
     coordinators: list[str]
     roots: list[Path]
-    home: Path = field(default_factory=shardfeed.cluster.home.home)
+    home: Path
     host: str = LOOPBACK
     port: int = 0
     http_port: int = 0  # metrics and probes
@@ -68,9 +69,9 @@ class CoordinatorSettings:
     """One coordinator. A port of 0 is a free one."""
 
     security: Security
-    redis_url: str = field(repr=False)  # may hold a password
+    redis_url: str = field(repr=False)  # may hold a password; a supervisor puts its own Redis in place of ""
     host: str = LOOPBACK
-    port: int = DEFAULT_PORT
-    http_port: int = DEFAULT_HTTP_PORT
+    port: int = 0
+    http_port: int = 0
     split_ledger: Path | None = None  # remembers splits for a cluster whose Redis does not outlive it
     read_only: str | None = None  # the folder of which Redis runs on a passing copy, since it cannot be written to

@@ -1,27 +1,27 @@
 """A supervised coordinator or worker: `python -m shardfeed_services.supervisor.child coordinator|worker NAME`.
 
-It does its imports first, while its siblings do theirs. Then it reads its settings as a line of JSON from standard
-input, and answers with a line on standard output: its addresses, or why it cannot start.
+It imports its own service alone, while its siblings import theirs. Then it reads its settings as a pickle from its
+lifeline, and answers with a line of JSON on standard output: its addresses, or why it cannot start.
 """
 
 from __future__ import annotations
 
-import importlib
+import dataclasses
 import json
 import logging
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
+from shardfeed_services.runtime.cache_share import CacheShare
 from shardfeed_services.runtime.lifecycle import exit_within, one_line, start_logging, stop_on_signals
+from shardfeed_services.runtime.lifeline import when_cut
 
 _ORPHAN_SECONDS = 30.0
-
-Report = Callable[..., None]
 
 
 def main() -> None:
@@ -31,70 +31,55 @@ def main() -> None:
     stop = stop_on_signals()
     answered = False
 
-    def report(**answer: str) -> None:
+    def answer(**news: str) -> None:
         nonlocal answered
         answered = True
-        print(json.dumps(answer), file=answers)
-
-    def watch_lifeline() -> None:
-        while os.read(0, 1):
-            pass
-        stop.set()
-        exit_within(_ORPHAN_SECONDS, 1)
+        print(json.dumps(news), file=answers)
 
     try:
-        if role == "worker":
-            from shardfeed_services.runtime.numba_cache import ensure_numba_cache
-
-            ensure_numba_cache()
-        importlib.import_module(f"shardfeed_services.{role}.server")
-        if line := sys.stdin.readline():
-            threading.Thread(target=watch_lifeline, name="lifeline", daemon=True).start()
-            settings = json.loads(line)
-            start_logging(settings.pop("log_level"))
-            (_coordinator if role == "coordinator" else _worker)(settings, report, stop)
+        (_coordinator if role == "coordinator" else _worker)(answer, stop)
     except Exception as error:
         if answered:
             logging.exception("%s failed", role)
         else:
-            report(error=one_line(error))
+            answer(error=one_line(error))
         os._exit(1)
     os._exit(0)
 
 
-def _security(settings: dict[str, Any]) -> Any:
-    from shardfeed_services.runtime.settings import Security
+def _await_settings(stop: threading.Event) -> Any:
+    def end() -> None:
+        stop.set()
+        exit_within(_ORPHAN_SECONDS, 1)
 
-    given = settings.pop("security")
-    return Security(**given | {name: Path(path) for name, path in given.items() if name.startswith("tls_") and path})
+    try:
+        settings, log_level = pickle.load(sys.stdin.buffer)
+    except EOFError:  # the cluster ended before it was ready
+        os._exit(0)
+    when_cut(end)
+    start_logging(log_level)
+    return settings
 
 
-def _coordinator(settings: dict[str, Any], report: Report, stop: threading.Event) -> None:
+def _coordinator(answer: Callable[..., None], stop: threading.Event) -> None:
     from shardfeed_services.coordinator.server import run_coordinator
-    from shardfeed_services.runtime.settings import CoordinatorSettings
 
-    if "split_ledger" in settings:
-        settings["split_ledger"] = Path(settings["split_ledger"])
-    run_coordinator(
-        CoordinatorSettings(_security(settings), **settings),
-        lambda address, http_address: report(address=address, http_address=http_address),
-        stop,
-    )
+    run_coordinator(_await_settings(stop), lambda rpc, http: answer(address=rpc, http_address=http), stop)
 
 
-def _worker(settings: dict[str, Any], report: Report, stop: threading.Event) -> None:
-    from shardfeed_services.runtime.cache_share import CacheShare
-    from shardfeed_services.runtime.settings import WorkerSettings
+def _worker(answer: Callable[..., None], stop: threading.Event) -> None:
+    from shardfeed_services.runtime.numba_cache import ensure_numba_cache
+
+    ensure_numba_cache()
     from shardfeed_services.worker.server import run_worker
 
-    sys.path[:] = settings.pop("python_path", sys.path)
-    settings.update(roots=[Path(root) for root in settings["roots"]], home=Path(settings["home"]))
-    workers = settings.pop("workers_on_host")
+    settings, python_path, cache_sharers = _await_settings(stop)
+    sys.path[:] = python_path or sys.path
     with ExitStack() as stack:
-        if "cache_bytes" not in settings:
-            share = stack.enter_context(CacheShare(workers))
-            settings.update(cache_bytes=share.room(), cache_room=share.room)
-        run_worker(WorkerSettings(_security(settings), **settings), lambda address: report(address=address), stop)
+        if cache_sharers:
+            share = stack.enter_context(CacheShare(cache_sharers))
+            settings = dataclasses.replace(settings, cache_bytes=share.room(), cache_room=share.room)
+        run_worker(settings, lambda address: answer(address=address), stop)
 
 
 if __name__ == "__main__":

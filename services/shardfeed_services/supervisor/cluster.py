@@ -5,43 +5,44 @@ from __future__ import annotations
 import functools
 import json
 import os
+import pickle
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from shardfeed_services.runtime import rest_client
 from shardfeed_services.runtime.addresses import port_of
+from shardfeed_services.runtime.lifeline import Process, run_when_cut, spawn
+from shardfeed_services.runtime.settings import CoordinatorSettings, WorkerSettings
 from shardfeed_services.supervisor.embedded_redis import EmbeddedRedis, copy_data, exclusive
-from shardfeed_services.supervisor.keeper import Keeper, Process, StartError, ending, spawn
+from shardfeed_services.supervisor.keeper import Keeper, StartError, ending
 
 START_SECONDS = 120.0  # imports from a cold network file system can take this long
-
-_JANITOR = 'trap "" TERM; read _; rm -rf -- "$1"'
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What to run. The dictionaries hold fields of the classes in `settings`, as JSON values."""
+    """What to run. The supervisor gives each worker its name and the coordinator's address.
 
-    security: dict[str, Any] = field(repr=False)
-    coordinator: dict[str, Any]
-    worker: dict[str, Any]
+    The workers' ports count up from `worker.port`, unless that is 0.
+    """
+
+    coordinator: CoordinatorSettings
+    worker: WorkerSettings
     worker_names: list[str]
-    redis_url: str | None = field(default=None, repr=False)  # None for an embedded server
-    redis_folder: str | None = None  # for the embedded server's data; None if that is not to outlive the cluster
-    redis_seed: str | None = None  # a read-only folder of data, of which the embedded server starts with a copy
-    worker_ports: list[int] | None = None  # None for free ones
-    cpus: list[int] | None = None  # for a private cluster; None for those of the process that starts it
+    share_cache: bool  # whether a share of the host's memory takes the place of the workers' `cache_bytes`
+    python_path: list[str] | None = None  # where workers look for plugins
+    redis_folder: Path | None = None  # for the embedded server's data; None if that is not to outlive the cluster
     log_level: str = "warning"
     stop_seconds: float = 2.0  # what each process gets to end by itself
 
 
-class Services:
+class Supervisor:
     """The processes of one cluster. They start on entering the block, and `poll` says when they are ready.
 
     `scratch` is a private folder with a short path. It is removed when the block or this process ends, and the
@@ -59,22 +60,20 @@ class Services:
     def __enter__(self) -> Self:
         blueprint = self._blueprint
         with ExitStack() as stack:
-            stack.enter_context(
-                spawn(["/bin/sh", "-c", _JANITOR, "shardfeed-janitor", str(self._scratch)], pass_fds=self._held)
-            )
-            if blueprint.redis_url is None:
-                data = Path(blueprint.redis_folder or self._scratch / "redis")
-                if blueprint.redis_seed:
-                    copy_data(Path(blueprint.redis_seed), data)
+            stack.enter_context(spawn(run_when_cut("rm", "-rf", "--", str(self._scratch)), pass_fds=self._held))
+            if not blueprint.coordinator.redis_url:
+                data = blueprint.redis_folder or self._scratch / "redis"
+                if blueprint.coordinator.read_only:
+                    copy_data(Path(blueprint.coordinator.read_only), data)
                 redis = EmbeddedRedis(data, stack.enter_context(exclusive(data)), self._scratch)
                 self._redis.append(Keeper("Redis", redis.start, redis.greet))
                 stack.callback(self._stop, self._redis)
-            self._ports: dict[str, int] = {}
+            self._coordinator_settings = blueprint.coordinator
             self._coordinator = Keeper("the coordinator", lambda: _child("coordinator"), self._greet_coordinator)
             stack.callback(self._stop, [self._coordinator])
             stack.callback(self._stop, self._workers)
-            ports = blueprint.worker_ports or [0] * len(blueprint.worker_names)
-            for name, port in zip(blueprint.worker_names, ports, strict=True):
+            for number, name in enumerate(blueprint.worker_names):
+                port = blueprint.worker.port and blueprint.worker.port + number
                 start = functools.partial(_child, "worker", name)
                 self._workers.append(Keeper(name, start, functools.partial(self._greet_worker, name, port)))
             self._stack = stack.pop_all()
@@ -103,39 +102,37 @@ class Services:
 
     def _known_workers(self) -> set[tuple[str, int]]:
         """With their ports, since Redis may remember earlier workers of the same names."""
-        security = self._blueprint.security
+        security = self._blueprint.coordinator.security
         status, body = rest_client.get(
             self._coordinator.ready.result()["http_address"],
             "/v1/workers?limit=1000",
-            security["token"],
-            tls=bool(security.get("tls_cert")),
-            ca_file=security.get("tls_ca"),
+            security.token or "",
+            tls=bool(security.tls_cert),
+            ca_file=security.tls_ca,
         )
         if status != 200:
             raise OSError(f"it answers {status}: {body}")
         return {(it["id"], port_of(it["address"])) for it in body["items"] if it["state"] not in ("left", "lost")}
 
     def _greet_coordinator(self, process: Process) -> dict[str, str]:
-        redis_url = self._blueprint.redis_url or self._redis[0].ready.result()["url"]
-        told = self._configure(process, self._blueprint.coordinator | self._ports | {"redis_url": redis_url})
+        settings = self._coordinator_settings
+        redis_url = settings.redis_url or self._redis[0].ready.result()["url"]
+        told = self._configure(process, replace(settings, redis_url=redis_url))
         # Clients know these ports now, so a successor must take the same.
-        self._ports = {"port": port_of(told["address"]), "http_port": port_of(told["http_address"])}
+        port, http_port = port_of(told["address"]), port_of(told["http_address"])
+        self._coordinator_settings = replace(settings, port=port, http_port=http_port)
         return told
 
     def _greet_worker(self, name: str, port: int, process: Process) -> dict[str, str]:
-        own = {
-            "name": name,
-            "port": port,
-            "coordinators": [self._coordinator.ready.result()["address"]],
-            "workers_on_host": len(self._blueprint.worker_names),
-        }
-        return self._configure(process, self._blueprint.worker | own)
+        blueprint, coordinator = self._blueprint, self._coordinator.ready.result()["address"]
+        settings = replace(blueprint.worker, name=name, port=port, coordinators=[coordinator])
+        cache_sharers = len(blueprint.worker_names) if blueprint.share_cache else 0
+        return self._configure(process, (settings, blueprint.python_path, cache_sharers))
 
-    def _configure(self, process: Process, settings: dict[str, Any]) -> dict[str, str]:
+    def _configure(self, process: Process, settings: object) -> dict[str, str]:
         assert process.stdin and process.stdout
-        common = {"security": self._blueprint.security, "log_level": self._blueprint.log_level}
         with suppress(BrokenPipeError):  # it has failed already, and its answer says why
-            process.stdin.write(json.dumps(settings | common, default=str).encode() + b"\n")
+            process.stdin.write(pickle.dumps((settings, self._blueprint.log_level)))
         answer: dict[str, str] = json.loads(process.stdout.readline() or "{}")
         if "address" not in answer:
             raise StartError(answer.get("error") or f"it {ending(process)}")

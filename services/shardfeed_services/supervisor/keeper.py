@@ -8,14 +8,13 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+
+from shardfeed_services.runtime.lifeline import Process
 
 log = logging.getLogger(__name__)
-
-Process = subprocess.Popen[bytes]
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
@@ -23,11 +22,6 @@ _LONGEST_PAUSE_SECONDS = 5.0
 
 class StartError(RuntimeError):
     """A process ended, or gave no sign of life, before it was ready."""
-
-
-def spawn(command: Sequence[str], **options: Any) -> Process:
-    """Starts a process with a lifeline, in a session of its own so that the terminal's signals miss it."""
-    return subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **options)
 
 
 def ending(process: Process) -> str:

@@ -1,23 +1,28 @@
 """The supervisor behind `shardfeed.local()`: `python -m shardfeed_services.supervisor.private FOLDER SOCKET LOCK`.
 
-It reads a blueprint as JSON from standard input, and inherits a listening socket and the lock on its folder. Each user
-of the cluster holds a connection to that socket, and is sent a line of JSON: the addresses and the token, or an
-error. When the last connection ends, so does the cluster.
+It reads the arguments of `_blueprint` as a pickle from standard input, and inherits a listening socket and the lock on
+its folder. It has no one parent, and so no lifeline. Each user of the cluster holds a connection to that socket
+instead, and is sent a line of JSON: the addresses and the token, or an error. When the last connection ends, so does
+the cluster.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import pickle
+import secrets
 import selectors
 import signal
 import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from shardfeed_services.runtime.lifecycle import SCHEDULER_SIGNALS, one_line, start_logging
-from shardfeed_services.supervisor.cluster import Blueprint, Services
+from shardfeed_services.runtime.settings import CoordinatorSettings, Security, WorkerSettings
+from shardfeed_services.supervisor.cluster import Blueprint, Supervisor
 
 
 class _Users:
@@ -61,6 +66,21 @@ def _send(user: socket.socket, line: bytes) -> None:
         user.sendall(line)
 
 
+def _blueprint(
+    token: str, workers: int, worker: dict[str, Any], python_path: list[str] | None, cpus: list[int] | None
+) -> Blueprint:
+    """`worker` holds the `WorkerSettings` that the caller of `local()` chose."""
+    if cpus and sys.platform == "linux":
+        os.sched_setaffinity(0, cpus)  # the threads and children inherit it, and the workers' defaults count it
+    return Blueprint(
+        CoordinatorSettings(Security(token), "", split_ledger=worker["home"] / "splits"),
+        WorkerSettings(Security(token), [], **worker),
+        [f"worker-{number}" for number in range(workers)],
+        share_cache="cache_bytes" not in worker,
+        python_path=python_path,
+    )
+
+
 def main() -> None:
     # A scheduler signals every process of a job, and the trainer may still want batches while it saves a checkpoint.
     # The children inherit this.
@@ -69,15 +89,14 @@ def main() -> None:
     folder, listener, lock = sys.argv[1:]
     users = _Users(socket.socket(fileno=int(listener)))
     try:
-        blueprint = Blueprint(**json.load(sys.stdin))
+        token = secrets.token_hex(24)
+        blueprint = _blueprint(token, **pickle.load(sys.stdin.buffer))
         start_logging(blueprint.log_level)
-        if blueprint.cpus and sys.platform == "linux":
-            os.sched_setaffinity(0, blueprint.cpus)  # the threads and children inherit it
-        with Services(blueprint, Path(folder), held=[int(lock)]) as services:
+        with Supervisor(blueprint, Path(folder), held=[int(lock)]) as supervisor:
             addresses = None
             while users.attend(None if addresses else 0.01):
-                if not addresses and (addresses := services.poll()):
-                    users.tell(**addresses, token=blueprint.security["token"])
+                if not addresses and (addresses := supervisor.poll()):
+                    users.tell(**addresses, token=token)
     except Exception as error:
         users.tell(error=one_line(error))
         users.attend(0)

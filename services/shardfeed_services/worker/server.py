@@ -17,7 +17,9 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
 from shardfeed_services.runtime import security
-from shardfeed_services.runtime.grpc_server import Listener, grpc_server, http_server
+from shardfeed_services.runtime.grpc_server import grpc_server
+from shardfeed_services.runtime.http_server import http_server
+from shardfeed_services.runtime.listener import Listener
 from shardfeed_services.runtime.resources import memory_limit
 from shardfeed_services.runtime.settings import WorkerSettings
 from shardfeed_services.worker.admission import Admission

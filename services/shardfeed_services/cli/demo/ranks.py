@@ -28,7 +28,7 @@ _REPORT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Assignment:
+class Exercise:
     """What both ranks are to do."""
 
     address: str
@@ -55,7 +55,7 @@ class Progress:
     weights_digest: str = ""
 
 
-def run_ranks(assignment: Assignment) -> Generator[Progress, None, None]:
+def run_ranks(exercise: Exercise) -> Generator[Progress, None, None]:
     """Starts the ranks and gives their progress. They end with the iterator, and by themselves if this process dies."""
     context = multiprocessing.get_context("spawn")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are too small to share out
@@ -64,7 +64,7 @@ def run_ranks(assignment: Assignment) -> Generator[Progress, None, None]:
         for rank, peer in enumerate(context.Pipe()):
             news, reports = context.Pipe(duplex=False)
             running.append(stack.enter_context(news))
-            process = context.Process(target=_rank, args=(assignment, rank, peer, reports))
+            process = context.Process(target=_rank, args=(exercise, rank, peer, reports))
             with peer, reports:
                 process.start()
             stack.callback(process.join)
@@ -84,29 +84,29 @@ def run_ranks(assignment: Assignment) -> Generator[Progress, None, None]:
                     yield message
 
 
-def _rank(assignment: Assignment, rank: int, peer: Connection, reports: Connection) -> None:
+def _rank(exercise: Exercise, rank: int, peer: Connection, reports: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):  # the other rank or the parent has gone
         try:
-            _read(assignment, rank, peer, reports)
+            _read(exercise, rank, peer, reports)
         except (ShardfeedError, ValueError) as error:
             reports.send(error)
         else:
             reports.send(None)
 
 
-def _read(assignment: Assignment, rank: int, peer: Connection, reports: Connection) -> None:
+def _read(exercise: Exercise, rank: int, peer: Connection, reports: Connection) -> None:
     model = Model(math.prod(SHAPE), CLASSES)
-    options = assignment.loader_options | {"rank": rank, "world_size": RANKS, "job": "demo"}
+    options = exercise.loader_options | {"rank": rank, "world_size": RANKS, "job": "demo"}
     with (
-        Feed(connection.Connection([assignment.address], assignment.token)) as feed,
-        feed.dataset(assignment.dataset).loader(_BATCH_SIZE, **options) as loader,
+        Feed(connection.Connection([exercise.address], exercise.token)) as feed,
+        feed.dataset(exercise.dataset).loader(_BATCH_SIZE, **options) as loader,
     ):
         _exchange(peer, rank, None)  # start together, so that no rank's clock counts the other's imports
-        for epoch in range(assignment.epochs):
+        for epoch in range(exercise.epochs):
             progress, began = Progress(rank, epoch, len(loader)), time.perf_counter()
             for batch in loader:
-                if assignment.train:
+                if exercise.train:
                     mine = model.backward(batch["image"], batch["label"])
                     both = mine + _exchange(peer, rank, mine)
                     model.step(both)

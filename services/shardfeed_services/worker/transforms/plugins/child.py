@@ -13,8 +13,6 @@ import os
 import pickle
 import re
 import signal
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -22,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed_services.runtime.lifecycle import SCHEDULER_SIGNALS
+from shardfeed_services.runtime.lifeline import when_cut
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.runtime.resources import shortage
 from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
@@ -57,21 +56,15 @@ def _answer(
     ]
 
 
-def _end_with(worker: int) -> None:
-    while os.getppid() == worker:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
-
-
-def main(worker: int, socket: int, shared_file: int) -> None:
-    """Takes the worker's pid and two descriptors. It leads a process group, which ends with it."""
+def main(socket: int, shared_file: int) -> None:
+    """Takes two descriptors. It leads a process group, which ends with it and with the worker."""
     faulthandler.enable()
     # The workers of `local()` ignore these, and so would every process that a plugin starts and later wants to end.
     for number in SCHEDULER_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     for descriptor in (socket, shared_file):
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_end_with, args=[worker], daemon=True).start()
+    when_cut(lambda: os.killpg(0, signal.SIGKILL))
     shared = SharedArrays(shared_file)
     with suppress(ConnectionError), open(socket, "rb") as calls, open(socket, "wb", closefd=False) as answers:
         while calls.peek():

@@ -15,13 +15,14 @@ from typing import Any, TypeAlias
 
 from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
+from shardfeed_services.runtime.lifeline import spawn
 from shardfeed_services.worker.code_version import LoadedCode
 from shardfeed_services.worker.transforms.plugins import child
 from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays
 from shardfeed_services.worker.transforms.pool import check_wanted
 
 _LOOK_MILLISECONDS = 250
-_START = f"import sys; sys.path[:] = sys.argv[4:]; import {child.__name__} as m; m.main(*map(int, sys.argv[1:4]))"
+_START = f"import sys; sys.path[:] = sys.argv[3:]; import {child.__name__} as m; m.main(*map(int, sys.argv[1:3]))"
 
 Row: TypeAlias = tuple[list[Array], int]
 """A sample's values, and the seed of its generator."""
@@ -88,10 +89,8 @@ class _Process:
                 self._shared = shared = SharedArrays()
                 on_failure.callback(shared.close)
                 given = [theirs.fileno(), shared.fd]
-                command = [sys.executable, "-u", "-c", _START, *map(str, [os.getpid(), *given, *sys.path])]
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, pass_fds=given, env=environment, start_new_session=True
-                )
+                command = [sys.executable, "-u", "-c", _START, *map(str, [*given, *sys.path])]
+                self._process = spawn(command, pass_fds=given, env=environment)
                 self._calls, self._answers = ours.makefile("wb"), ours.makefile("rb")
                 on_failure.pop_all()
         except OSError as error:
@@ -120,7 +119,8 @@ class _Process:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._shared.close()
-        for stream in (self._calls, self._answers):
+        assert self._process.stdin
+        for stream in (self._calls, self._answers, self._process.stdin):
             with suppress(OSError):
                 stream.close()
         status = self._process.wait()
