@@ -1,11 +1,14 @@
 """Installs the project as a user would, with no download: the dependencies are this environment's."""
 
+import importlib.metadata
 import shutil
 import site
 import subprocess
 import sys
 import venv
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -29,6 +32,20 @@ def install(folder: Path, *arguments: object) -> Path:
     pip = [folder / "bin/python", "-m", "pip", "install", *offline, "--no-deps", "--ignore-installed"]
     subprocess.run([*pip, *map(str, arguments)], check=True, cwd=folder)
     return folder / "bin"
+
+
+def keep_only_dependencies(programs: Path, distribution: str) -> None:
+    """Hides from the environment of `install` all but what `distribution` declares, at any depth."""
+    own = next(programs.parent.glob("lib/*/site-packages"))
+    (own / "dependencies.pth").unlink()
+    waiting = list(importlib.metadata.distributions(name=distribution, path=[str(own)]))
+    while waiting:
+        for requirement in map(Requirement, waiting.pop().requires or []):
+            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+                waiting.append(found := importlib.metadata.distribution(requirement.name))
+                for name in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                    if not (own / name).exists():
+                        (own / name).symlink_to(found.locate_file(name))
 
 
 def build_wheel(sources: Path, folder: Path) -> Path:
