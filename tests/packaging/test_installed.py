@@ -58,8 +58,8 @@ def installed_files(programs):
 
 def test_a_wheel_and_a_git_url_install_the_same_package_and_it_runs_the_main_job(launch, tmp_path):
     sources = copy_sources(tmp_path / "sources")
-    from_wheel = install(tmp_path / "wheel", "--no-compile", build_wheel(sources, tmp_path / "dist"))
-    programs = install(tmp_path / "git", "--no-compile", repository_url(sources))
+    from_wheel = install(tmp_path / "wheel", build_wheel(sources, tmp_path / "dist"))
+    programs = install(tmp_path / "git", repository_url(sources))
     assert installed_files(programs) == installed_files(from_wheel) != {}
     with lmdb.open(str(tmp_path / "rows")) as database, database.begin(write=True) as transaction:
         for number in range(11):
@@ -71,7 +71,7 @@ def test_a_wheel_and_a_git_url_install_the_same_package_and_it_runs_the_main_job
 
 
 def test_the_client_alone_runs_a_job_with_only_the_dependencies_that_it_declares(feed, launch, tmp_path, numbers):
-    programs = install(tmp_path / "environment", "--no-compile", copy_sources(tmp_path / "sources") / "client")
+    programs = install(tmp_path / "environment", copy_sources(tmp_path / "sources") / "client")
     keep_only_dependencies(programs, "shardfeed-client")
     cluster = {"SHARDFEED_ADDRESS": feed.address, "SHARDFEED_TOKEN": feed.token}
     *totals, refusal = launch(programs / "python", "-c", CLIENT_JOB, numbers, **cluster).communicate()[0].splitlines()

@@ -29,7 +29,7 @@ def install(folder: Path, *arguments: object) -> Path:
     # A folder that is named in a .pth file has its own .pth files ignored, so the editable checkout stays out.
     (next(folder.glob("lib/*/site-packages")) / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     offline = ["--quiet", "--disable-pip-version-check", "--no-index", "--no-build-isolation"]
-    pip = [folder / "bin/python", "-m", "pip", "install", *offline, "--no-deps", "--ignore-installed"]
+    pip = [folder / "bin/python", "-m", "pip", "install", *offline, "--no-deps", "--ignore-installed", "--no-compile"]
     subprocess.run([*pip, *map(str, arguments)], check=True, cwd=folder)
     return folder / "bin"
 
