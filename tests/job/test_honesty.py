@@ -3,6 +3,7 @@
 import logging
 import shutil
 import threading
+from contextlib import ExitStack
 from itertools import islice
 
 import pytest
@@ -27,8 +28,8 @@ def ranks(numbers, name):
 def launched(monkeypatch, numbers, name):
     """Makes a loader that detects its rank, in a launch of this test's own."""
 
-    def make(rank, view=numbers, batch_size=4, epoch=0, **options):
-        for variable, value in {"RANK": rank, "WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": name}.items():
+    def make(rank, view=numbers, batch_size=4, epoch=0, world=2, **options):
+        for variable, value in {"RANK": rank, "WORLD_SIZE": world, "TORCHELASTIC_RUN_ID": name}.items():
             monkeypatch.setenv(variable, str(value))
         loader = view.loader(batch_size, epoch=epoch, **options)
         loader.peek()
@@ -153,6 +154,25 @@ def test_a_rank_with_one_loader_more_is_still_compared_with_the_others(launched,
         ids(fresh)
         with pytest.raises(ConflictError, match="at step 3 of epoch 2 and rank 1 at step 0 of epoch 0"):
             ids(loaded)
+
+
+def test_a_look_by_all_ranks_does_not_hide_a_checkpoint_that_only_one_loads(ranks, numbers):
+    for rank in (0, 1):
+        with ranks(rank) as loader:
+            ids(loader, 1)
+    with ranks(0) as loaded, ranks(1) as fresh:
+        loaded.load_state_dict(state_at(numbers, 3, 2))
+        fresh.peek()
+        ids(loaded)
+        with pytest.raises(ConflictError, match="at step 2 of epoch 3 and rank 1 at step 0 of epoch 0"):
+            ids(fresh)
+
+
+def test_a_rank_may_run_ahead_to_a_loader_that_the_others_have_only_opened(launched):
+    with ExitStack() as stack:
+        pairs = [[stack.enter_context(launched(rank, epoch=at, world=3)) for at in (9, 0)] for rank in (0, 1)]
+        for loader in (pairs[0][1], pairs[0][0], pairs[1][1]):
+            assert len(ids(loader)) > 30
 
 
 def test_ranks_that_rebuild_their_loaders_may_run_epochs_apart(numbers, name):

@@ -3,12 +3,12 @@
 import pytest
 
 from shardfeed.v1 import jobs_pb2 as pb
-from shardfeed_services.coordinator.jobs.verdicts import false_start
+from shardfeed_services.coordinator.jobs.lockstep import judge
 
 
 def status(rank, epoch, joined, seen, follows=0):
     ticket = pb.Ticket(rank=rank, joined=joined, follows=follows)
-    return pb.RankStatus(ticket=ticket, seen=seen, starts=[pb.Start(epoch=epoch, trained=True)])
+    return pb.RankStatus(ticket=ticket, seen=seen, stretches=[pb.Stretch(first_epoch=epoch, epoch=epoch, step=9)])
 
 
 @pytest.mark.parametrize(
@@ -23,9 +23,9 @@ def status(rank, epoch, joined, seen, follows=0):
     ],
 )
 def test_restarts_raise_no_alarm(ranks):
-    assert false_start("job", ranks) is None
+    assert judge("job", ranks) is None
 
 
 def test_the_odd_one_out_of_a_common_restart_is_named():
     ranks = [status(rank, 7 * (rank != 2), 20 + rank, 30, follows=10) for rank in range(4)]
-    assert false_start("job", ranks).reason.startswith("rank 2 of job 'job' started at step 0 of epoch 0 and rank 3")
+    assert judge("job", ranks).reason.startswith("rank 2 of job 'job' started at step 0 of epoch 0 and rank 3")

@@ -6,14 +6,15 @@ from hypothesis import strategies as st
 
 from shardfeed.job.ledger import Ledger
 from shardfeed.v1 import jobs_pb2 as pb
-from shardfeed_services.coordinator.jobs.verdicts import Contest, abandonment, contest
+from shardfeed_services.coordinator.jobs import lockstep
+from shardfeed_services.coordinator.jobs.verdicts import Contest, contest
 
 ALL = "all"
 
 
 def judge(*scripts, length=20, tickets=None):
     """Each rank's script is a list of (epoch, steps taken); the last reading is still in progress."""
-    ranks, epochs = {}, {}
+    ranks = {}
     for rank, script in enumerate(scripts):
         ledger = Ledger(kept=100)
         for epoch, steps in script:
@@ -25,9 +26,7 @@ def judge(*scripts, length=20, tickets=None):
         report.status.ticket.rank = rank
         if tickets:
             report.status.MergeFrom(tickets[rank])
-        for record in report.epochs:
-            epochs.setdefault(record.epoch, {})[rank] = record
-    verdict = abandonment("job", ranks, epochs)
+    verdict = lockstep.judge("job", ranks.values())
     return verdict.reason if verdict else None
 
 
@@ -35,6 +34,11 @@ GUILTY = {
     "a look at one batch": ([(0, 1), (1, 5)], [(0, 5)], 0),
     "after the others have finished": ([(0, 1), (1, ALL)], [(0, ALL), (1, ALL)], 0),
     "in the middle of training": ([(0, ALL), (1, 1), (2, 4)], [(0, ALL), (1, 4)], 1),
+    "long after, by a rank that is far ahead": (
+        [*((epoch, 1 if epoch == 100 else ALL) for epoch in range(300))],
+        [(epoch, ALL) for epoch in range(200)],
+        100,
+    ),
     "an early break": ([(0, 8), (1, 3)], [(0, 11)], 0),
     "among epochs that all cut short": (
         [(0, 1), *((epoch, 10) for epoch in range(1, 40))],
@@ -53,6 +57,7 @@ INNOCENT = {
     "a look at an epoch that it had finished": ([(0, ALL), (0, 1), (1, 9)], [(0, ALL)]),
     "a warm-up that one has yet to come back from": ([(0, 4), (1, 4)], [(0, 4), (1, 4), (0, ALL)]),
     "every step taken without exhausting the iterator": ([(0, 20), (1, 20)], [(0, ALL), (1, ALL)]),
+    "one breaks a step before the end": ([(0, 19), (1, ALL)], [(0, ALL), (1, ALL), (2, 3)]),
     "one stops for good": ([(0, 5)], [(0, ALL)]),
     "one leaves out a whole epoch": ([(0, ALL), (2, ALL)], [(0, ALL), (2, 1)]),
 }
@@ -119,7 +124,7 @@ def test_a_ledger_stays_bounded_and_keeps_its_totals():
         tally.step, tally.delivered = 4, 7
     report = ledger.take()
     assert sorted(record.epoch for record in report.epochs) == list(range(4990, 5000))
-    assert (report.status.delivered, len(report.status.skips)) == (35000, 8)
+    assert (report.status.delivered, len(report.status.stretches)) == (35000, 32)
     assert [record.epoch for record in ledger.take().epochs] == [4999]
 
 

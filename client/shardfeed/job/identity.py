@@ -9,8 +9,21 @@ from dataclasses import dataclass, field
 from shardfeed.cluster.connection import is_loopback
 from shardfeed.job.ledger import Ledger
 from shardfeed.job.ranks import Placement
-from shardfeed.job.wire import GLANCES_LISTED
 from shardfeed.v1 import jobs_pb2
+
+_UNTRAINED_KEPT = 8
+
+
+@dataclass
+class Member:
+    """What a rank remembers of one loader's time in a job."""
+
+    job: str
+    settings: dict[str, str]
+    seed: int
+    ledger: Ledger
+    status: jobs_pb2.RankStatus
+    """As it was last reported."""
 
 
 @dataclass
@@ -18,20 +31,15 @@ class Lineage:
     """The loaders that this process has used on one view as one rank, in a launch or under a name."""
 
     count: int = 0
-    ledgers: dict[str, Ledger] = field(default_factory=dict)
-    """By job: that of the latest loader, and of the few before it that had not trained by then."""
+    members: list[Member] = field(default_factory=list)
+    """The latest, after the few in other jobs that had not trained by then."""
     accompanied: dict[str, str] | None = None
     """Settings under which other ranks were last seen reading this view."""
-    parting: tuple[dict[str, str], jobs_pb2.ReportRequest] | None = None
-    """The settings and last report of the loader that closed last."""
 
-    def add(self, job: str, ledger: Ledger) -> None:
+    def add(self, member: Member) -> None:
         """Notes the latest loader."""
-        self.ledgers = {name: self.ledgers[name] for name in self.glanced(job)[-GLANCES_LISTED:]} | {job: ledger}
-
-    def glanced(self, but: str) -> list[str]:
-        """Jobs that it joined and did not train in. Other ranks may have made no such loader, and so count fewer."""
-        return [name for name, ledger in self.ledgers.items() if name != but and not ledger.trained]
+        untrained = [each for each in self.members if each.job != member.job and not each.ledger.trained]
+        self.members = [*untrained[-_UNTRAINED_KEPT:], member]
 
 
 _lineages: dict[tuple[str | None, str | None, str, int], Lineage] = {}

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from shardfeed.errors import ConflictError, NotFoundError, UnavailableError
-from shardfeed.job.identity import expects_company, identify, why_apart
-from shardfeed.job.ledger import Ledger, Tally, furthest
+from shardfeed.cluster.client import Cluster
+from shardfeed.errors import ConflictError, NotFoundError
+from shardfeed.job.identity import Member, expects_company, identify, why_apart
+from shardfeed.job.ledger import Ledger, Tally
+from shardfeed.job.ranks import Placement
 from shardfeed.job.reporter import Reporter
 from shardfeed.job.stats import Meter
-from shardfeed.job.wire import SEED_BLOCK, check_name, settings_of
+from shardfeed.job.wire import SEED_BLOCK, bounded, check_name, settings_of, trains
+from shardfeed.order.offset import Offset
+from shardfeed.order.options import Order
 from shardfeed.v1 import jobs_pb2, order_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
-
-if TYPE_CHECKING:
-    from shardfeed.cluster.client import Cluster
-    from shardfeed.job.ranks import Placement
-    from shardfeed.order.offset import Offset
-    from shardfeed.order.options import Order
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 logger = logging.getLogger("shardfeed")
 
@@ -74,25 +73,28 @@ class Job:
         self._timeout = timeout
         self._unnamed = name is None
         self._settings = settings_of(view, order)
-        self._member = secrets.token_hex(8)
+        self._id = secrets.token_hex(8)
         self._pid = os.getpid()
         self._closed = False
         self._lonely = expects_company(placement, apart is None)
         self._finishes = 0
         self._latest_epoch = 0
-        self._skips_told: dict[int, int] = {}
+        self._breaks_told = 0
 
         reply = self._join(None, timeout)
         self.seed: int = reply.seed
         self._ticket = reply.ticket
         self._seeds: dict[int, Sequence[int]] = {0: reply.epoch_seeds}
         self._note_company(reply.ranks_joined)
-        self._parting = self._unfinished_predecessor()
-        skip = self._parting.status.skips[0] if self._parting else None
-        earlier = self._lineage.ledgers.get(self.name)
-        self._ledger = Ledger(reply.epochs_kept, skip, earlier.starts() if earlier else ())
-        self._glanced_before = self._lineage.glanced(self.name)
-        self._lineage.add(self.name, self._ledger)
+        self._earlier = [each for each in self._lineage.members if each.settings == self._settings]
+        last = self._earlier[-1] if self._earlier else None
+        self._ledger = Ledger(reply.epochs_kept, _bequest(last) if last and last.job == self.name else ())
+        self._earlier = [each for each in self._earlier if each.job != self.name]
+        self._broken_off = last if last and last.job != self.name and _broke_off(last) else None
+        self._member = Member(
+            self.name, self._settings, self.seed, self._ledger, jobs_pb2.RankStatus(ticket=self._ticket)
+        )
+        self._lineage.add(self._member)
         self._reporter = Reporter(self._exchange)
         self._reporter.start()
         how = "detected" if placement.detected else "given"
@@ -128,7 +130,8 @@ class Job:
         self._ledger.finish(dropped)
         self._finishes += 1
         prompt = self._finishes <= _PROMPT_FINISHES
-        if self._placement.world_size > 1 and (prompt or self._ledger.skips() != self._skips_told):
+        if self._placement.world_size > 1 and (prompt or self._ledger.breaks != self._breaks_told):
+            self._breaks_told = self._ledger.breaks
             self._reporter.flush()
         elif prompt:
             self._reporter.wake()
@@ -163,7 +166,7 @@ class Job:
             view=self._view.to_proto(arrays),
             order=self._order.to_proto(arrays),
             rank=self._placement.rank,
-            member=self._member,
+            member=self._id,
             settings=self._settings,
             held_seed=held_seed,
             generated_name=self._unnamed,
@@ -205,9 +208,7 @@ class Job:
         offset = self.offset
         try:
             if closing:
-                report = self._report(left=True)
-                self._lineage.parting = self._settings, report
-                reply = self._call("Report", report)
+                reply = self._call("Report", self._report(left=True))
             else:
                 reply = self._call_as_member("Report", lambda: self._report(left=False))
         except Exception:
@@ -215,7 +216,7 @@ class Job:
             raise
         self._offset_told = offset
         self._note_company(reply.ranks_joined)
-        conflict = self._tell_predecessors_job() or reply.conflict
+        conflict = reply.conflict or self._tell_earlier_jobs(reply.ranks_joined)
         if conflict and self.failure is None:
             self.failure = ConflictError(conflict)
             if closing:
@@ -235,33 +236,36 @@ class Job:
         status.steps = self.steps or status.steps
         status.samples_per_second, status.wait_share, status.bottleneck = self.meter.recent()
         status.wait_seconds, status.failovers = self.meter.wait_seconds, self.meter.costs.failovers
-        self._skips_told = {skip.epoch: skip.step for skip in status.skips}
-        report.glanced.extend(self._glanced())
+        status.loaders = self._lineage.count
+        self._member.status = copy.copy(status)
         return report
 
-    def _glanced(self) -> list[str]:
-        return [name for name in self._lineage.glanced(self.name) if name in self._glanced_before]
-
-    def _unfinished_predecessor(self) -> jobs_pb2.ReportRequest | None:
-        """What to report to the job of the loader before this one, should this one skip the rest of its epoch."""
-        parting, self._lineage.parting = self._lineage.parting, None
-        if parting is None or parting[0] != self._settings:
-            return None
-        last = parting[1]
-        if not last.epochs or last.epochs[-1].finished:
-            return None
-        report = jobs_pb2.ReportRequest(job=last.job, status=last.status)
-        del report.status.skips[:]
-        report.status.skips.add(epoch=last.epochs[-1].epoch, step=furthest(last.epochs[-1]))
-        return report
-
-    def _tell_predecessors_job(self) -> str:
-        """Gives that job's conflict, if it has one."""
-        report, conflict = self._parting, ""
-        if report and report.job != self.name and report.status.skips[0].epoch in self._skips_told:
+    def _tell_earlier_jobs(self, ranks_joined: int) -> str:
+        """Gives a conflict with ranks that are still in the job of an earlier loader, if there is one."""
+        if not self._earlier or not self._ledger.trained:
+            return ""
+        reports = []
+        if earlier := self._broken_off:
+            status = copy.copy(earlier.status)
+            status.loaders = self._lineage.count
+            del status.stretches[:]
+            status.stretches.extend(bounded([*earlier.status.stretches, *self._ledger.stretches()]))
+            reports.append((earlier, jobs_pb2.ReportRequest(job=earlier.job, status=status)))
+        # Ranks that made no loader just to look have used fewer, and train in the job where this one looked.
+        lacks_ranks = ranks_joined < self._placement.world_size
+        self._earlier = [each for each in self._earlier if lacks_ranks and not each.ledger.trained]
+        for earlier in self._earlier:
+            visit = jobs_pb2.ReportRequest(job=earlier.job, status=self._member.status, visit=True)
+            visit.status.ticket.run = earlier.status.ticket.run
+            reports.append((earlier, visit))
+        conflict = ""
+        for earlier, report in reports:
             with contextlib.suppress(NotFoundError):
-                conflict = self._call("Report", report).conflict
-            self._parting = None
+                reply = self._call("Report", report)
+                conflict = conflict or reply.conflict
+                if report.visit and earlier.seed == self.seed:
+                    self._note_company(reply.ranks_joined)
+        self._broken_off = None
         return conflict
 
     def _note_company(self, ranks_joined: int) -> None:
@@ -274,9 +278,6 @@ class Job:
         deadline = time.monotonic() + patience
         pause = 0.01
         while self._reporter.flush() and self._lineage.accompanied != self._settings and not self.failure:
-            if self._others_count_fewer():
-                self._reporter.flush()
-                return
             if time.monotonic() >= deadline:
                 self.failure = ConflictError(
                     f"rank {rank} of {world_size} finished an epoch of job {self.name!r} alone, and no other rank "
@@ -288,11 +289,18 @@ class Job:
             time.sleep(pause)
             pause = min(2 * pause, 0.25)
 
-    def _others_count_fewer(self) -> bool:
-        """Whether other ranks read with these settings in a job where this one only glanced."""
-        for name in self._glanced():
-            with contextlib.suppress(NotFoundError, UnavailableError):
-                job = self._call("GetJob", jobs_pb2.JobRef(name=name))
-                if dict(job.settings) == self._settings and job.ranks_joined > 1 and job.seed == self.seed:
-                    return True
-        return False
+
+def _bequest(earlier: Member) -> list[jobs_pb2.Stretch]:
+    """What the next loader in a job goes on from. A loader that is still open may read on, so it has left nothing."""
+    stretches = earlier.ledger.stretches()
+    if not earlier.status.left:
+        stretches = [stretch for stretch in stretches if trains(stretch, margin=1)]
+        for stretch in stretches:
+            stretch.finished = True
+    return stretches
+
+
+def _broke_off(earlier: Member) -> bool:
+    """Whether a loader was closed in the middle of an epoch."""
+    status = earlier.status
+    return status.left and bool(status.stretches) and not status.stretches[-1].finished

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from shardfeed.cluster.client import Cluster
 from shardfeed.order.offset import Offset
 from shardfeed.order.options import Order
 from shardfeed.v1 import jobs_pb2
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
-
-if TYPE_CHECKING:
-    from shardfeed.cluster.client import Cluster
-    from shardfeed.views.base import View
+from shardfeed.views.base import View
 
 MAX_NAME_LENGTH = 200
 SEED_BLOCK = 4096
 BAD_LISTED = 100
 BAD_TEXT_LENGTH = 500
-SKIPS_LISTED = 8
-STOPS_LISTED = 5
-STARTS_LISTED = 8
-GLANCES_LISTED = 8
+STRETCHES_LISTED = 32
+# A look at one batch, with one more prefetched by a framework, is not training.
+LOOK_STEPS = 2
 
 
 def check_name(name: object) -> None:
@@ -32,6 +29,18 @@ def check_name(name: object) -> None:
             f"the job's name is {name[:MAX_NAME_LENGTH]!r}; expected 1 to {MAX_NAME_LENGTH} printable characters, "
             "with no slash"
         )
+
+
+def trains(stretch: jobs_pb2.Stretch, margin: int = 0) -> bool:
+    """Whether it is longer than a look, by more than `margin` steps."""
+    taken = stretch.step - stretch.first_step
+    return stretch.finished or stretch.epoch > stretch.first_epoch or taken > LOOK_STEPS + margin
+
+
+def bounded(stretches: Sequence[jobs_pb2.Stretch]) -> list[jobs_pb2.Stretch]:
+    """The first and the latest, as many as a report lists."""
+    first = STRETCHES_LISTED // 4
+    return [*stretches[:first], *stretches[first:][first - STRETCHES_LISTED :]]
 
 
 def settings_of(view: View, order: Order) -> dict[str, str]:

@@ -85,7 +85,7 @@ class EpochSeeds(_message.Message):
     def __init__(self, seeds: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RankEpoch(_message.Message):
-    __slots__ = ("epoch", "step", "delivered", "filler", "dropped", "bad_count", "bad", "finished", "stops", "first_step", "member")
+    __slots__ = ("epoch", "step", "delivered", "filler", "dropped", "bad_count", "bad", "finished", "first_step")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
@@ -94,9 +94,7 @@ class RankEpoch(_message.Message):
     BAD_COUNT_FIELD_NUMBER: _ClassVar[int]
     BAD_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
-    STOPS_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
-    MEMBER_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     step: int
     delivered: int
@@ -105,33 +103,31 @@ class RankEpoch(_message.Message):
     bad_count: int
     bad: _containers.RepeatedScalarFieldContainer[str]
     finished: bool
-    stops: _containers.RepeatedScalarFieldContainer[int]
     first_step: int
-    member: str
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., filler: _Optional[int] = ..., dropped: _Optional[int] = ..., bad_count: _Optional[int] = ..., bad: _Optional[_Iterable[str]] = ..., finished: bool = ..., stops: _Optional[_Iterable[int]] = ..., first_step: _Optional[int] = ..., member: _Optional[str] = ...) -> None: ...
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., filler: _Optional[int] = ..., dropped: _Optional[int] = ..., bad_count: _Optional[int] = ..., bad: _Optional[_Iterable[str]] = ..., finished: bool = ..., first_step: _Optional[int] = ...) -> None: ...
 
-class Skip(_message.Message):
-    __slots__ = ("epoch", "step")
+class Stretch(_message.Message):
+    __slots__ = ("first_epoch", "first_step", "epoch", "step", "finished", "epoch_steps", "places", "inherited")
+    FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
-    epoch: int
-    step: int
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
-
-class Start(_message.Message):
-    __slots__ = ("epoch", "step", "trained", "places")
-    EPOCH_FIELD_NUMBER: _ClassVar[int]
-    STEP_FIELD_NUMBER: _ClassVar[int]
-    TRAINED_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_STEPS_FIELD_NUMBER: _ClassVar[int]
     PLACES_FIELD_NUMBER: _ClassVar[int]
+    INHERITED_FIELD_NUMBER: _ClassVar[int]
+    first_epoch: int
+    first_step: int
     epoch: int
     step: int
-    trained: bool
+    finished: bool
+    epoch_steps: int
     places: int
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., trained: bool = ..., places: _Optional[int] = ...) -> None: ...
+    inherited: bool
+    def __init__(self, first_epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., finished: bool = ..., epoch_steps: _Optional[int] = ..., places: _Optional[int] = ..., inherited: bool = ...) -> None: ...
 
 class RankStatus(_message.Message):
-    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "skips", "left", "seen", "steps", "starts", "earlier_epochs")
+    __slots__ = ("ticket", "epoch", "step", "delivered", "bad", "wait_seconds", "samples_per_second", "wait_share", "bottleneck", "failovers", "left", "seen", "steps", "earlier_epochs", "stretches", "loaders")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -142,12 +138,12 @@ class RankStatus(_message.Message):
     WAIT_SHARE_FIELD_NUMBER: _ClassVar[int]
     BOTTLENECK_FIELD_NUMBER: _ClassVar[int]
     FAILOVERS_FIELD_NUMBER: _ClassVar[int]
-    SKIPS_FIELD_NUMBER: _ClassVar[int]
     LEFT_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
-    STARTS_FIELD_NUMBER: _ClassVar[int]
     EARLIER_EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    STRETCHES_FIELD_NUMBER: _ClassVar[int]
+    LOADERS_FIELD_NUMBER: _ClassVar[int]
     ticket: Ticket
     epoch: int
     step: int
@@ -158,27 +154,27 @@ class RankStatus(_message.Message):
     wait_share: float
     bottleneck: str
     failovers: int
-    skips: _containers.RepeatedCompositeFieldContainer[Skip]
     left: bool
     seen: float
     steps: int
-    starts: _containers.RepeatedCompositeFieldContainer[Start]
     earlier_epochs: int
-    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., skips: _Optional[_Iterable[_Union[Skip, _Mapping]]] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ..., starts: _Optional[_Iterable[_Union[Start, _Mapping]]] = ..., earlier_epochs: _Optional[int] = ...) -> None: ...
+    stretches: _containers.RepeatedCompositeFieldContainer[Stretch]
+    loaders: int
+    def __init__(self, ticket: _Optional[_Union[Ticket, _Mapping]] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., delivered: _Optional[int] = ..., bad: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., samples_per_second: _Optional[float] = ..., wait_share: _Optional[float] = ..., bottleneck: _Optional[str] = ..., failovers: _Optional[int] = ..., left: bool = ..., seen: _Optional[float] = ..., steps: _Optional[int] = ..., earlier_epochs: _Optional[int] = ..., stretches: _Optional[_Iterable[_Union[Stretch, _Mapping]]] = ..., loaders: _Optional[int] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("job", "status", "epochs", "glanced", "offset")
+    __slots__ = ("job", "status", "epochs", "offset", "visit")
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
-    GLANCED_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    VISIT_FIELD_NUMBER: _ClassVar[int]
     job: str
     status: RankStatus
     epochs: _containers.RepeatedCompositeFieldContainer[RankEpoch]
-    glanced: _containers.RepeatedScalarFieldContainer[str]
     offset: _order_pb2.Offset
-    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ..., glanced: _Optional[_Iterable[str]] = ..., offset: _Optional[_Union[_order_pb2.Offset, _Mapping]] = ...) -> None: ...
+    visit: bool
+    def __init__(self, job: _Optional[str] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., epochs: _Optional[_Iterable[_Union[RankEpoch, _Mapping]]] = ..., offset: _Optional[_Union[_order_pb2.Offset, _Mapping]] = ..., visit: bool = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("conflict", "ranks_joined")

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import BusyError, ConflictError, LimitError
 from shardfeed.hashing import epoch_seeds
 from shardfeed.job import wire
 from shardfeed.limits import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
-from shardfeed_services.coordinator.jobs import verdicts
+from shardfeed_services.coordinator.jobs import lockstep, verdicts
 from shardfeed_services.coordinator.jobs.store import Change, JobStore, StoredJob, epochs_kept
-
-if TYPE_CHECKING:
-    from shardfeed.cluster.client import Cluster
 
 MAX_JOBS = 10_000
 MAX_WORLD_SIZE = 65_536
@@ -30,7 +27,6 @@ _MAX_MEMBER_LENGTH = 64
 _MAX_MEASURE = 1e15
 # Judging reads every rank. Up to this many, each report is judged; beyond, one report a second.
 _SMALL_WORLD = 32
-_EPOCHS_JUDGED = 2 * wire.SKIPS_LISTED
 
 
 class Membership:
@@ -76,10 +72,10 @@ class Membership:
         status.seen = stored.now
         if request.HasField("offset"):
             self._store.change(job.name, partial(self._move, request))
-        reply = pb.ReportReply(ranks_joined=self._store.report(stored, status, request.epochs))
-        glanced = request.glanced if reply.ranks_joined < job.order.world_size and status.starts else []
-        verdict = self._judge(job, glanced) if reply.ranks_joined > 1 or glanced else None
-        if verdict and verdicts.contemporaries(verdict.culprit, status):
+        joined = self._store.ranks_joined(job) if request.visit else self._store.report(stored, status, request.epochs)
+        reply = pb.ReportReply(ranks_joined=joined)
+        verdict = self._judge(job, status if request.visit else None) if joined > 1 else None
+        if verdict and lockstep.contemporaries(verdict.culprit, status):
             reply.conflict = verdict.reason
         return reply
 
@@ -109,7 +105,8 @@ class Membership:
         ticket = pb.Ticket(run=job.run, rank=request.rank, member=request.member, joined=now)
         if stored and (before := self._store.rank(job, request.rank)):
             ticket.successor = True
-            ticket.follows = before.seen if any(start.trained for start in before.starts) else before.ticket.follows
+            trained = any(wire.trains(stretch, lockstep.SLACK_STEPS) for stretch in before.stretches)
+            ticket.follows = before.seen if trained else before.ticket.follows
         if held_seed is not None:
             # It began before the job was lost, so there is no telling with whom.
             ticket.follows = now
@@ -159,23 +156,17 @@ class Membership:
         change.remove(stored.job if stored else pb.Job(name=name))
         return True
 
-    def _judge(self, job: pb.Job, glanced: Sequence[str]) -> pb.Verdict | None:
-        if job.order.world_size > _SMALL_WORLD and not self._store.claim_judgement(job):
-            return self._store.verdict(job)
+    def _judge(self, job: pb.Job, visitor: pb.RankStatus | None) -> pb.Verdict | None:
+        filed_under = pb.Job(run=f"{job.run}:visits") if visitor else job
+        if job.order.world_size > _SMALL_WORLD and not self._store.claim_judgement(filed_under):
+            return self._store.verdict(filed_under)
         ranks = self._store.ranks(job)
-        shortest_first = sorted({(skip.step, -skip.epoch) for status in ranks.values() for skip in status.skips})
-        suspect = {-epoch for _, epoch in shortest_first[:_EPOCHS_JUDGED]}
-        epochs = {epoch: self._store.epoch(job, epoch, ranks) for epoch in suspect}
-        verdict = verdicts.abandonment(job.name, ranks, epochs)
-        verdict = verdict or verdicts.false_start(job.name, ranks.values(), self._strays(job, glanced, ranks))
-        self._store.set_verdict(job, verdict)
+        if visitor:
+            ranks = {rank: status for rank, status in ranks.items() if status.loaders < visitor.loaders}
+            ranks[visitor.ticket.rank] = visitor
+        verdict = lockstep.judge(job.name, ranks.values())
+        self._store.set_verdict(filed_under, verdict)
         return verdict
-
-    def _strays(self, job: pb.Job, names: Sequence[str], ranks: Mapping[int, pb.RankStatus]) -> list[pb.RankStatus]:
-        """The ranks that `job` lacks, where they read with its settings in one of these jobs."""
-        found = (self._store.find(name)[0] for name in names)
-        alike = (each.job for each in found if each and dict(each.job.settings) == dict(job.settings))
-        return [status for other in alike for rank, status in self._store.ranks(other).items() if rank not in ranks]
 
 
 def _runs(stored: StoredJob | None, ranks: Collection[pb.RankStatus]) -> bool:
@@ -225,9 +216,7 @@ def _bound_report(request: pb.ReportRequest, kept: int) -> None:
     """Cuts a report down to what is stored, so that neither Redis nor a metric's labels grow with what is sent."""
     status = request.status
     request.DiscardUnknownFields()
-    del status.skips[wire.SKIPS_LISTED :]
-    del status.starts[wire.STARTS_LISTED :]
-    del request.glanced[wire.GLANCES_LISTED :]
+    del status.stretches[wire.STRETCHES_LISTED :]
     if status.bottleneck not in BOTTLENECKS:
         status.bottleneck = ""
     for name in ("wait_seconds", "samples_per_second", "wait_share"):
@@ -235,7 +224,5 @@ def _bound_report(request: pb.ReportRequest, kept: int) -> None:
             status.ClearField(name)
     del request.epochs[:-kept]
     for record in request.epochs:
-        record.member = status.ticket.member
-        del record.stops[wire.STOPS_LISTED :]
         if record.bad:
             record.bad[:] = [cause[: wire.BAD_TEXT_LENGTH] for cause in record.bad[: wire.BAD_LISTED]]

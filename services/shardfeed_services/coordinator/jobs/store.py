@@ -4,7 +4,7 @@
     job:NAME       JobRecord
     ranks:RUN      hash: rank -> RankStatus; replicas of a rank share the entry
     epochs:RUN     hash: "rank:slot" -> RankEpoch; a ring, so that it stays bounded with no trimming
-    verdict:RUN    Verdict
+    verdict:RUN    Verdict; that for visitors is under RUN:visits
     judged:RUN     exists for a second after a large job was judged
     asked:DIGEST   when a rank with other settings first asked to join
 
@@ -16,13 +16,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+import redis
 
 from shardfeed.errors import NotFoundError
 from shardfeed.v1 import jobs_pb2 as pb
-
-if TYPE_CHECKING:
-    import redis
 
 T = TypeVar("T")
 
