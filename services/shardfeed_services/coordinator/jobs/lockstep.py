@@ -97,8 +97,8 @@ def _different_starts(groups: Sequence[_Group]) -> Iterator[tuple[_Group, str]]:
                 guilty,
                 (
                     f"and rank {witness.ticket.rank} read one epoch {apart} samples apart, because their last loaders "
-                    "stopped at different steps and a new loader goes on from there. Break on all ranks at the same step, "
-                    "or give the new loader an epoch or a state"
+                    "stopped at different steps and a new loader goes on from there. Break on all ranks at the same "
+                    "step, or give the new loader an epoch or a state"
                 ),
             )
         elif not (any(start[:2] in ours for start in starts) or any(start[:2] in theirs for start in usual)):

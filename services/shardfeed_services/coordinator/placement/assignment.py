@@ -1,24 +1,26 @@
 """Which worker serves which shard: a pure function of who can read what, and of who served it before.
 
-A worker keeps its shards, and so its warm caches, unless moving one makes the loads more even. A fixed pseudo-random
-affinity of each worker for each shard breaks ties and orders the fallbacks.
+It is rendezvous hashing with a bound on loads. Each shard ranks the workers by a hash, and goes to the first that has
+room. A worker keeps its shards, and so its warm caches, unless moving one makes the loads more even.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from shardfeed.arrays import Seeds
 from shardfeed.hashing import derive, mix
+
+Owner = TypeVar("Owner", bound=Hashable)
 
 CELL_SIZE = 8
 # The assigned worker and three fallbacks: enough until the next table of routes.
 ROUTE_LENGTH = 4
-_LEVELLING_ROUNDS = 16
 
 
 @dataclass(frozen=True)
@@ -45,30 +47,53 @@ def assign(
     before: Sequence[Cell] = (),
 ) -> list[Cell]:
     """`sizes` are the shards' sample counts, and `readable` has the shards that each live worker can read."""
-    names = sorted(readable)
-    affinity = {name: mix(derive(salt, name), np.arange(len(sizes))) for name in names}
-    readers = [tuple(name for name in names if shard in readable[name]) for shard in range(len(sizes))]
-    willing = [tuple(name for name in able if name not in drained) or able for able in readers]
-    members = _deal({name: readable[name] for name in names if name not in drained}, willing, before)
-    by_affinity = [sorted(able, key=lambda name: affinity[name][shard]) for shard, able in enumerate(willing)]
+    resting = {name: held for name, held in readable.items() if name in drained}
+    working = {name: held for name, held in readable.items() if name not in drained}
+    ranking = _Ranking(readable, len(sizes), salt)
+    last_resorts = ranking.among(resting)
+    willing = [able or others for able, others in zip(ranking.among(working), last_resorts, strict=True)]
+    members = _deal(working, min(filter(None, map(len, willing)), default=0), before)
+    explain = functools.cache(functools.partial(_reason, drained))
     cells = []
     for number, inside in enumerate(members):
-        choices = [tuple(name for name in able if name in inside) or able for able in willing]
-        had = {
-            at: it.workers[0] for old in before[number : number + 1] for at, it in enumerate(old.routes) if it.workers
-        }
+        choices = [near or able for near, able in zip(ranking.among(inside), willing, strict=True)]
+        had = [it.workers[0] if it.workers else None for old in before[number : number + 1] for it in old.routes]
+        where = f" in cell {number}" if len(members) > 1 else ""
         routes = []
-        for shard, first in enumerate(_share(sizes, choices, affinity, had)):
-            ranked = sorted(by_affinity[shard], key=lambda name: (name != first, name not in inside))
-            where = f" in cell {number}" if len(members) > 1 and first in inside else ""
-            reason = _reason(first, len(choices[shard]), len(readers[shard]) - len(ranked), drained, where)
-            ranked += [name for name in readers[shard] if name not in ranked]  # the drained, as a last resort
-            routes.append(Route(tuple(ranked[:ROUTE_LENGTH]), reason))
+        for first, near, able, others in zip(_share(sizes, choices, had), choices, willing, last_resorts, strict=True):
+            ranked = near[:ROUTE_LENGTH]
+            if len(ranked) < ROUTE_LENGTH:
+                ranked = list(dict.fromkeys(near + able[:ROUTE_LENGTH] + others))[:ROUTE_LENGTH]
+            if first is not None and first != ranked[0]:
+                ranked.remove(first if first in ranked else ranked[-1])
+                ranked.insert(0, first)
+            routes.append(Route(tuple(ranked), explain(first, len(near), len(others), where * (first in inside))))
         cells.append(Cell(tuple(sorted(inside)), tuple(routes)))
     return cells
 
 
-def _reason(first: str | None, choices: int, resting: int, drained: Collection[str], where: str) -> str:
+class _Ranking:
+    """Each shard's order of preference among the workers that can read it."""
+
+    def __init__(self, readable: Mapping[str, frozenset[int]], shards: int, salt: str) -> None:
+        self._shards = shards
+        masks = {held: np.isin(np.arange(shards), list(held)) for held in set(readable.values())}
+        self._scores = {
+            name: np.where(masks[held], mix(derive(salt, name), np.arange(shards)) | np.uint64(1), np.uint64(0))
+            for name, held in readable.items()
+        }
+
+    def among(self, workers: Collection[str]) -> list[list[str]]:
+        """By shard, those of `workers` that can read it, best first."""
+        names = sorted(workers)
+        scores = np.array([self._scores[name] for name in names], np.uint64).reshape(len(names), self._shards).T
+        ranked: list[list[str]] = np.array(names, object)[np.argsort(~scores)].tolist()
+        if scores.all():
+            return ranked
+        return [row[:able] for row, able in zip(ranked, np.count_nonzero(scores, axis=1).tolist(), strict=True)]
+
+
+def _reason(drained: Collection[str], first: str | None, choices: int, resting: int, where: str) -> str:
     if first is None:
         return "no live worker can read it"
     if first in drained:
@@ -79,70 +104,66 @@ def _reason(first: str | None, choices: int, resting: int, drained: Collection[s
     return f"part of {first}'s even share among the {choices} workers{where} that can read it{aside}"
 
 
-def _deal(
-    readable: Mapping[str, frozenset[int]], willing: Sequence[tuple[str, ...]], before: Sequence[Cell]
-) -> list[set[str]]:
-    """Deals workers that read the same shards evenly over cells. The least replicated shard sets their number."""
-    replicas = min((len(able) for able in willing if able), default=0)
+def _deal(readable: Mapping[str, frozenset[int]], replicas: int, before: Sequence[Cell]) -> list[set[str]]:
+    """Deals workers that read the same shards evenly over cells. `replicas` is the fewest readers of any shard."""
     # With some slack, so that one worker that comes and goes does not make and unmake a cell each time.
     count = len(before) if before and abs(replicas / CELL_SIZE - len(before)) < 0.7 else round(replicas / CELL_SIZE)
-    labels = tuple(map(str, range(max(1, count))))
-    was_in = {name: str(number) for number, cell in enumerate(before) for name in cell.members}
-    cells: list[set[str]] = [set() for _ in labels]
-    for kind in set(readable.values()):
-        alike = [name for name in readable if readable[name] == kind]
-        affinity = {label: np.array([derive("cell", label, name) for name in alike], np.uint64) for label in labels}
-        had = {item: was_in[name] for item, name in enumerate(alike) if name in was_in}
-        for name, label in zip(alike, _share([1] * len(alike), [labels] * len(alike), affinity, had), strict=True):
-            cells[int(label or 0)].add(name)
+    cells: list[set[str]] = [set() for _ in range(max(1, count))]
+    was_in = {name: number for number, cell in enumerate(before) for name in cell.members}
+    kinds = defaultdict(list)
+    for name in sorted(readable):
+        kinds[readable[name]].append(name)
+    for alike in kinds.values():
+        choices = [np.argsort(mix(derive("cell", name), np.arange(len(cells)))).tolist() for name in alike]
+        for name, number in zip(alike, _share([1] * len(alike), choices, [*map(was_in.get, alike)]), strict=True):
+            cells[number or 0].add(name)
     return cells
 
 
-def _share(
-    sizes: Sequence[int], choices: Sequence[tuple[str, ...]], affinity: Mapping[str, Seeds], had: Mapping[int, str]
-) -> list[str | None]:
-    """Gives each item to one of its choices, so that their loads are as even as the choices allow."""
-    groups: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
-    for item, able in enumerate(choices):
-        if able:
-            groups[able].append(item)
-    shares = _fair_shares({able: sum(sizes[item] for item in items) for able, items in groups.items()})
-    owners: list[str | None] = [None] * len(sizes)
-    room: defaultdict[str, float] = defaultdict(float)  # carries each group's rounding into the next
-    for able in sorted(groups, key=lambda able: (len(able), able)):
-        items = sorted(groups[able], key=lambda item: -sizes[item])
-        for name in able:
-            room[name] += shares[able][name]
-        for item in items:
-            if had.get(item) in able:
-                owners[item] = had[item]
-                room[had[item]] -= sizes[item]
-        for item in items:
-            if owners[item] is None:
-                owners[item] = name = min(able, key=lambda name: (-round(room[name], 6), affinity[name][item]))
-                room[name] -= sizes[item]
-        # The one with most room takes from the fullest, while that brings the two closer.
-        while True:
-            short, full = max(able, key=room.__getitem__), min(able, key=room.__getitem__)
-            spare = [it for it in items if owners[it] == full and sizes[it] < room[short] - room[full] - 1e-6]
-            if not spare:
+def _share(sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[Owner | None]) -> list[Owner | None]:
+    """Gives each item to the owner that `had` it, or else to the first of its choices with room, and evens them out."""
+    loads: dict[Owner, int] = dict.fromkeys(sorted(set().union(*choices), key=str), 0)
+    bound = sum(size for size, able in zip(sizes, choices, strict=True) if able) / max(len(loads), 1)
+    owners: list[Owner | None] = [None] * len(sizes)
+    for item, (owner, able) in enumerate(zip(had, choices, strict=False)):
+        if owner is not None and owner in able:
+            owners[item] = owner
+            loads[owner] += sizes[item]
+    homeless = [item for item, able in enumerate(choices) if able and owners[item] is None]
+    for item in sorted(homeless, key=lambda item: (len(choices[item]), -sizes[item])):
+        for owner in choices[item]:
+            if loads[owner] + sizes[item] <= bound:
                 break
-            owners[spare[-1]] = short
-            room[short] -= sizes[spare[-1]]
-            room[full] += sizes[spare[-1]]
+        else:
+            owner = min(choices[item], key=loads.__getitem__)
+        owners[item] = owner
+        loads[owner] += sizes[item]
+    while _even_out(sizes, choices, owners, loads):
+        pass
     return owners
 
 
-def _fair_shares(totals: Mapping[tuple[str, ...], int]) -> dict[tuple[str, ...], dict[str, float]]:
-    """Divides each total among its workers. In turn, each is poured afresh onto those that have least from the rest."""
-    shares = {able: dict.fromkeys(able, 0.0) for able in totals}
-    loads: dict[str, float] = defaultdict(float)
-    overlap = max(Counter(name for able in totals for name in able).values(), default=0) > 1
-    for _ in range(_LEVELLING_ROUNDS if overlap else 1):
-        for able, total in totals.items():
-            rest = {name: loads[name] - shares[able][name] for name in able}
-            level = float(((total + np.cumsum(sorted(rest.values()))) / np.arange(1, len(able) + 1)).min())
-            for name in able:
-                loads[name] = max(level, rest[name])
-                shares[able][name] = loads[name] - rest[name]
-    return shares
+def _even_out(
+    sizes: Sequence[int], choices: Sequence[list[Owner]], owners: list[Owner | None], loads: dict[Owner, int]
+) -> bool:
+    """The fullest owner gives up items while that brings two loads closer, then the next. Says whether any moved."""
+    held: dict[Owner, list[int]] = {owner: [] for owner in loads}
+    for item, owner in enumerate(owners):
+        if owner is not None:
+            held[owner].append(item)
+    moved = False
+    while held:
+        full = max(held, key=loads.__getitem__)
+        gap, items = loads[full] - min(loads.values()), held[full]
+        while items and sizes[items[-1]] >= gap:
+            items.pop()
+        if not items:
+            del held[full]
+            continue
+        item = items.pop()
+        short = min(choices[item], key=loads.__getitem__)
+        if 0 < sizes[item] < loads[full] - loads[short]:
+            owners[item], moved = short, True
+            loads[full] -= sizes[item]
+            loads[short] += sizes[item]
+    return moved
