@@ -9,7 +9,7 @@ from shardfeed.errors import LimitError, NotFoundError
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.v1.jobs_pb2_grpc import JobsStub
 from shardfeed.v1.view_pb2 import View
-from shardfeed_services.coordinator.jobs import Jobs
+from shardfeed_services.coordinator.jobs.service import Jobs
 from shardfeed_services.coordinator.store.clock import Timing
 from tests.coordinator.test_stored import put, sha
 from tests.support.cluster import wait_until

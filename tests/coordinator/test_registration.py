@@ -6,7 +6,7 @@ import pytest
 
 from shardfeed.errors import AccessError, BusyError, ConflictError, DataError, NotFoundError, UnavailableError
 from shardfeed.v1 import coordinator_pb2 as pb
-from shardfeed_services.coordinator.registration import registrar
+from shardfeed_services.coordinator.registration import flights
 from shardfeed_services.coordinator.store.clock import Timing
 from tests.support.cluster import wait_until
 
@@ -61,7 +61,7 @@ def test_every_caller_gets_progress_though_one_at_a_time_has_a_timer(rig, coordi
             timers.pop()
 
     timers, at_once = [], []
-    monkeypatch.setattr(registrar, "wait", timed_wait)
+    monkeypatch.setattr(flights, "wait", timed_wait)
     worker = rig.worker(coordinator, "a", {"/data/x": "abc"})
     worker.may_scan.clear()
     with ThreadPoolExecutor(9) as pool:

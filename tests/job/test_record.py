@@ -12,7 +12,8 @@ import shardfeed
 from shardfeed.errors import LimitError
 from shardfeed.v1 import coordinator_pb2, coordinator_pb2_grpc, jobs_pb2_grpc, order_pb2
 from shardfeed.v1 import jobs_pb2 as pb
-from shardfeed_services.coordinator.jobs import Jobs
+from shardfeed_services.coordinator.jobs.service import Jobs
+from shardfeed_services.coordinator.rest.describe import current_jobs
 from tests.support.cluster import wait_until
 from tests.support.corpus import Corpus
 
@@ -178,7 +179,7 @@ def test_ended_jobs_make_room_and_only_running_ones_meet_the_limit(database, req
     join("long")
     for epoch in range(20):
         jobs.Report(pb.ReportRequest(job=f"e{epoch}", status={"ticket": join(f"e{epoch}"), "left": True}), None)
-    assert [(job.name, job.running) for job in jobs.summaries()] == [("long", True), ("e19", False), ("e18", False)]
+    assert [(job.name, job.running) for job in current_jobs(jobs)] == [("long", True), ("e19", False), ("e18", False)]
     join("second"), join("third")
     with pytest.raises(LimitError, match="3 running jobs"):
         join("fourth")

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from shardfeed_services.coordinator.jobs import JobInfo
+from shardfeed_services.coordinator.rest.job_models import JobInfo
 from shardfeed_services.coordinator.rest.status import headline
 from tests.support.cluster import http_get, wait_until
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from shardfeed.job.ledger import Ledger
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed_services.coordinator.jobs import lockstep
-from shardfeed_services.coordinator.jobs.verdicts import Contest, contest
+from shardfeed_services.coordinator.jobs.tenure import Contest, contest
 
 ALL = "all"
 

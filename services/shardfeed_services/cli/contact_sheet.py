@@ -13,6 +13,7 @@ from shardfeed.arrays import Array
 from shardfeed.dataset import Dataset
 from shardfeed.errors import DataError
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed_services.display import may_be_picture, thumbnail
 
 _SAMPLES = 48
 _COLUMNS = 8
@@ -24,7 +25,7 @@ _GAP = 6
 def contact_sheet(data: Dataset) -> Image.Image:
     """Evenly spaced samples, with a tile for each of their images."""
     fields = data.view.fields
-    names = [name for name, field in fields.items() if _is_image(field)]
+    names = [name for name, field in fields.items() if may_be_picture(field)]
     if not names:
         raise ValueError(f"a contact sheet needs a field of images, but the fields are {', '.join(fields)}")
     tiles: list[tuple[Image.Image | None, str]] = []
@@ -46,25 +47,8 @@ def contact_sheet(data: Dataset) -> Image.Image:
     return sheet
 
 
-def _is_image(field: Field) -> bool:
-    if field.kind != Field.ARRAY:
-        return field.kind == Field.IMAGE
-    if len(field.shape) == 3:
-        return not {field.shape[0], field.shape[2]}.isdisjoint({-1, 1, 3, 4})
-    return len(field.shape) == 2 and field.dtype == "uint8"
-
-
-def _picture(image: Array) -> Image.Image | None:
-    pixels = np.atleast_3d(image.transpose(1, 2, 0) if image.ndim == 3 and image.shape[0] <= 4 else image)
-    if not pixels.size:
-        return None
-    if pixels.dtype != np.uint8:  # stretched, since the range that the values should have is not known
-        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-        pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
-    picture = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-    longest = max(picture.size)
-    size = (max(1, picture.width * _TILE // longest), max(1, picture.height * _TILE // longest))
-    return picture.resize(size, Image.Resampling.NEAREST if longest < _TILE else Image.Resampling.LANCZOS)
+def _picture(pixels: Array) -> Image.Image | None:
+    return thumbnail(pixels, _TILE, _TILE, enlarge=True) if pixels.size else None
 
 
 def _label(sample: Mapping[str, Any], fields: Mapping[str, Field]) -> str:

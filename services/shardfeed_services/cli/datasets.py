@@ -11,6 +11,7 @@ from shardfeed.feed import Feed, connect
 from shardfeed.schema.notes import notes_on
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.cli import flags
+from shardfeed_services.display import field_json
 
 _CLASSES_SHOWN = 20
 
@@ -39,21 +40,12 @@ def register(
 def describe(data: Dataset) -> dict[str, Any]:
     """A dataset's format, count and fields, as JSON values."""
     sources = data.view.branches[0].datasets[0].sources
-    fields = {
-        name: {
-            "kind": Field.Kind.Name(field.kind).lower(),
-            "dtype": field.dtype or None,
-            "shape": list(field.shape) if field.kind == Field.ARRAY else None,
-            "classes": list(field.classes),
-        }
-        for name, field in data.view.fields.items()
-    }
     return {
         "name": data.name,
         "formats": sorted({source.format for source in sources}),
         "sources": len(sources),
         "count": len(data),
-        "fields": fields,
+        "fields": {name: field_json(field) for name, field in data.view.fields.items()},
         "notes": notes_on(data.view.branches[0].datasets[0]),
     }
 

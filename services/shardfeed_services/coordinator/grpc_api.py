@@ -27,7 +27,7 @@ class CoordinatorService:
         add_CoordinatorServicer_to_server(self, server)
 
     def Register(self, request: pb.RegisterRequest, _: object) -> Iterator[pb.RegisterReply]:
-        return self._state.registrar.register(request.origin, request.name)
+        return self._state.flights.register(request.origin, request.name)
 
     def GetDataset(self, request: pb.DatasetRef, _: object) -> Dataset:
         return self._state.datasets.get(request.id)

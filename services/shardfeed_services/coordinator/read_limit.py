@@ -7,13 +7,13 @@ import threading
 from shardfeed.errors import BusyError
 
 READ_SECONDS = 20.0
-"""The timeout for a read within a turn."""
+"""The timeout for one of those reads."""
 
 _AT_ONCE = 8
 _WAIT_SECONDS = 1.0
 
 
-class Turns:
+class ReadLimit:
     """A context manager for any number of threads. `subject` is what they ask for, in the plural."""
 
     def __init__(self, subject: str) -> None:

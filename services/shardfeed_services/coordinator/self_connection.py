@@ -12,16 +12,16 @@ from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection, Me
 T = TypeVar("T")
 
 
-class InwardConnection(Connection):
-    """Calls to workers go through `outward`. Calls to the coordinator are plain calls of `servicer`, once that is set.
+class SelfConnection(Connection):
+    """Workers are called through `to_workers`. Calls to the coordinator are plain calls of `servicer`, once it is set.
 
     So they take no second server thread, and the coordinator's certificate need not name the host that it runs on.
     """
 
-    def __init__(self, outward: Connection) -> None:
+    def __init__(self, to_workers: Connection) -> None:
         super().__init__([])
         self.servicer: object = None
-        self._outward = outward
+        self._to_workers = to_workers
 
     def ask(
         self,
@@ -32,13 +32,13 @@ class InwardConnection(Connection):
         return question(_DirectStub(self.servicer))
 
     def stub(self, address: str, service: Callable[[grpc.Channel], T]) -> T:
-        return self._outward.stub(address, service)
+        return self._to_workers.stub(address, service)
 
     def metadata(self, address: str) -> Metadata:
-        return self._outward.metadata(address)
+        return self._to_workers.metadata(address)
 
     def close(self) -> None:
-        self._outward.close()
+        self._to_workers.close()
 
 
 class _DirectStub:

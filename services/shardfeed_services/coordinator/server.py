@@ -12,10 +12,10 @@ from redis import RedisError
 from shardfeed.cluster.client import Cluster
 from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.grpc_api import ADMIN_METHODS, CoordinatorService
-from shardfeed_services.coordinator.registration.registrar import MAX_CALLERS
+from shardfeed_services.coordinator.registration.flights import MAX_CALLERS
 from shardfeed_services.coordinator.rest.app import build_app
 from shardfeed_services.coordinator.rest.history import PERIOD_SECONDS, record_throughput
-from shardfeed_services.coordinator.self_connection import InwardConnection
+from shardfeed_services.coordinator.self_connection import SelfConnection
 from shardfeed_services.coordinator.state import State
 from shardfeed_services.coordinator.store.clock import TICK_SECONDS, Timing
 from shardfeed_services.coordinator.store.database import check_version, open_database
@@ -40,7 +40,7 @@ def run_coordinator(
     """Serves until `stop` is set. `ready` gets the gRPC and HTTP addresses once they are bound, even without Redis."""
     with ExitStack() as stack:
         db = stack.enter_context(closing(open_database(settings.redis_url)))
-        connection = InwardConnection(connect(settings.security, []))
+        connection = SelfConnection(connect(settings.security, []))
         state = State(db, stack.enter_context(closing(Cluster(connection))), settings, timing)
         connection.servicer = service = CoordinatorService(state)
         serving = _tick(state, None)

@@ -9,8 +9,9 @@ from shardfeed.errors import AccessError, ConflictError
 from shardfeed.v1.coordinator_pb2 import HeartbeatReply, HeartbeatRequest
 from shardfeed.v1.view_pb2 import View
 from shardfeed.views.wire import from_proto, references
-from shardfeed_services.coordinator.jobs import Jobs
+from shardfeed_services.coordinator.jobs.service import Jobs
 from shardfeed_services.coordinator.placement.routing import Routing
+from shardfeed_services.coordinator.registration.flights import Flights
 from shardfeed_services.coordinator.registration.registrar import Registrar
 from shardfeed_services.coordinator.store.arrays import Arrays
 from shardfeed_services.coordinator.store.clock import Timing, read_clock
@@ -33,7 +34,7 @@ class State:
         self.arrays = Arrays(db)
         self.splits = Splits(db, self.datasets, settings.split_ledger)
         self.routing = Routing(db, self.datasets, self.workers)
-        self.registrar = Registrar(db, self.datasets, self.workers, cluster.connection, timing)
+        self.flights = Flights(Registrar(db, self.datasets, self.workers, cluster.connection, timing).register)
         self.jobs = Jobs(db, lambda: cluster)
         self._timing = timing
         self._read_only = settings.read_only

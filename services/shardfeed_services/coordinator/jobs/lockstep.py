@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardfeed.job.wire import trains
 from shardfeed.v1 import jobs_pb2 as pb
@@ -33,6 +33,12 @@ def judge(name: str, ranks: Iterable[pb.RankStatus]) -> pb.Verdict | None:
 def contemporaries(one: pb.RankStatus, other: pb.RankStatus) -> bool:
     """False if either may be left over from before a restart that the other came with."""
     return all(not a.ticket.successor or b.seen >= a.ticket.joined for a, b in ((one, other), (other, one)))
+
+
+def behind(world_size: int, records: Mapping[int, pb.RankEpoch]) -> list[int]:
+    """The ranks that have not come as far in an epoch as the foremost."""
+    lead = max((record.step for record in records.values()), default=0)
+    return [rank for rank in range(world_size) if (records[rank].step if rank in records else 0) < lead]
 
 
 def _abandoned_epochs(groups: Sequence[_Group]) -> Iterator[tuple[_Group, str]]:

@@ -15,7 +15,7 @@ from shardfeed.job import wire
 from shardfeed.limits import BOTTLENECKS
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
-from shardfeed_services.coordinator.jobs import lockstep, verdicts
+from shardfeed_services.coordinator.jobs import lockstep, tenure
 from shardfeed_services.coordinator.jobs.store import Change, JobStore, StoredJob, epochs_kept
 
 MAX_JOBS = 10_000
@@ -91,8 +91,8 @@ class Membership:
         if stored is None:
             self._make_room()
         else:
-            mismatch = verdicts.mismatch(stored.job, settings, request.rank, held_seed)
-            if self._starts_afresh(stored, request, mismatch or verdicts.other_data(stored.job, request)):
+            mismatch = tenure.mismatch(stored.job, settings, request.rank, held_seed)
+            if self._starts_afresh(stored, request, mismatch or tenure.other_data(stored.job, request)):
                 if not mismatch and not request.generated_name:  # restarted on a copy of its data
                     seed = stored.job.seed
                 change.remove(stored.job)
@@ -126,14 +126,14 @@ class Membership:
             job = stored.job
             if not draws or self._store.ranks_joined(job) < job.order.world_size:
                 return False
-            return verdicts.is_spent(stored.now, job.order.world_size, self._store.ranks(job).values())
+            return tenure.is_spent(stored.now, job.order.world_size, self._store.ranks(job).values())
         asked = self._store.first_asked(request, stored.now)
         ranks, grows = self._store.ranks(stored.job), stored.job.order.world_size == 1 < request.order.world_size
-        outcome = verdicts.contest(stored.now, asked, request.rank, ranks, stored.silent_seen, grows)
-        if outcome is verdicts.Contest.WAIT:
+        outcome = tenure.contest(stored.now, asked, request.rank, ranks, stored.silent_seen, grows)
+        if outcome is tenure.Contest.WAIT:
             raise BusyError(f"waiting to see whether job {request.name!r} still runs, since {difference}")
         self._store.forget_asking(request)
-        if outcome is verdicts.Contest.REFUSE:
+        if outcome is tenure.Contest.REFUSE:
             raise ConflictError(
                 f"rank {request.rank} cannot join the running job {request.name!r}: {difference}. "
                 "Give every rank the same settings, or give this loader a job name of its own"
@@ -170,7 +170,7 @@ class Membership:
 
 
 def _runs(stored: StoredJob | None, ranks: Collection[pb.RankStatus]) -> bool:
-    return stored is not None and verdicts.is_running(stored.now, ranks, stored.silent_seen)
+    return stored is not None and tenure.is_running(stored.now, ranks, stored.silent_seen)
 
 
 def _seeds(job: pb.Job, first: int, count: int) -> list[int]:

@@ -16,10 +16,10 @@ from shardfeed.job.wire import offset_of, open_job
 from shardfeed.loader import random_access
 from shardfeed.order.plan import Plan
 from shardfeed.v1 import jobs_pb2 as pb
-from shardfeed_services.coordinator.jobs import verdicts
+from shardfeed_services.coordinator.jobs import lockstep, tenure
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
 from shardfeed_services.coordinator.jobs.store import JobStore, StoredJob
-from shardfeed_services.coordinator.read_limit import READ_SECONDS, Turns
+from shardfeed_services.coordinator.read_limit import READ_SECONDS, ReadLimit
 
 if TYPE_CHECKING:
     from shardfeed.cluster.client import Cluster
@@ -38,15 +38,15 @@ class Record:
     def __init__(self, store: JobStore, cluster: Callable[[], Cluster]) -> None:
         self._store = store
         self._cluster = cluster
-        self._turns = Turns("steps")
+        self._read_limit = ReadLimit("steps")
 
     def running(self) -> list[StoredJob]:
         """The jobs that some rank seems to be in still, the latest first."""
         return [
             stored
-            for stored in self._store.recent(verdicts.SILENT_SECONDS)
-            if (stored.silent or stored.now - stored.seen < verdicts.QUIET_SECONDS)
-            and verdicts.is_running(stored.now, self._store.ranks(stored.job).values(), stored.silent_seen)
+            for stored in self._store.recent(tenure.SILENT_SECONDS)
+            if (stored.silent or stored.now - stored.seen < tenure.QUIET_SECONDS)
+            and tenure.is_running(stored.now, self._store.ranks(stored.job).values(), stored.silent_seen)
         ]
 
     def epoch(self, job: pb.Job, epoch: int) -> pb.Epoch:
@@ -68,7 +68,7 @@ class Record:
             bad_count=totals["bad_count"],
             dropped=max((record.dropped for record in records.values()), default=0),
             bad=islice((cause for record in records.values() for cause in record.bad), _BAD_LISTED),
-            behind=verdicts.behind(world_size, records),
+            behind=lockstep.behind(world_size, records),
             finished=sum(record.finished for record in records.values()) == world_size,
             ranks=records,
         )
@@ -96,7 +96,7 @@ class Record:
         return step
 
     def _lengths(self, view: View, field: str, positions: Ints) -> Ints:
-        with self._turns:
+        with self._read_limit:
             return random_access.lengths(self._cluster(), view, field, positions, timeout=READ_SECONDS)
 
 

@@ -7,6 +7,7 @@ room. A worker keeps its shards, and so its warm caches, unless moving one makes
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ CELL_SIZE = 8
 ROUTE_LENGTH = 4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Route:
     """Whom to ask for one shard."""
 
@@ -123,16 +124,19 @@ def _deal(readable: Mapping[str, frozenset[int]], replicas: int, before: Sequenc
 def _share(sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[Owner | None]) -> list[Owner | None]:
     """Gives each item to the owner that `had` it, or else to the first of its choices with room, and evens them out."""
     loads: dict[Owner, int] = dict.fromkeys(sorted(set().union(*choices), key=str), 0)
-    bound = sum(size for size, able in zip(sizes, choices, strict=True) if able) / max(len(loads), 1)
+    bound = sum(itertools.compress(sizes, choices)) // max(len(loads), 1)
     owners: list[Owner | None] = [None] * len(sizes)
     for item, (owner, able) in enumerate(zip(had, choices, strict=False)):
         if owner is not None and owner in able:
             owners[item] = owner
             loads[owner] += sizes[item]
-    homeless = [item for item, able in enumerate(choices) if able and owners[item] is None]
-    for item in sorted(homeless, key=lambda item: (len(choices[item]), -sizes[item])):
+    # Those with the fewest choices go first, and of them the largest.
+    for item in np.lexsort([np.negative(sizes), [*map(len, choices)]]).tolist():
+        if owners[item] is not None or not choices[item]:
+            continue
+        most = bound - sizes[item]
         for owner in choices[item]:
-            if loads[owner] + sizes[item] <= bound:
+            if loads[owner] <= most:
                 break
         else:
             owner = min(choices[item], key=loads.__getitem__)
@@ -147,6 +151,8 @@ def _even_out(
     sizes: Sequence[int], choices: Sequence[list[Owner]], owners: list[Owner | None], loads: dict[Owner, int]
 ) -> bool:
     """The fullest owner gives up items while that brings two loads closer, then the next. Says whether any moved."""
+    if not loads or max(loads.values()) - min(loads.values()) <= min(sizes):
+        return False
     held: dict[Owner, list[int]] = {owner: [] for owner in loads}
     for item, owner in enumerate(owners):
         if owner is not None:

@@ -1,1 +1,1 @@
-"""From a path to a recorded dataset: survey, scans, shards."""
+"""From a path to a recorded dataset: flights, then the registrar with its survey, scans and sharding."""

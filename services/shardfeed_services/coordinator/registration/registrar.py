@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import posixpath
-import threading
 import time
-from collections import defaultdict, deque
-from collections.abc import Collection, Generator
-from concurrent.futures import Future, wait
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from shardfeed.cluster.connection import Connection
 from shardfeed.errors import BusyError, ConflictError, DataError, LimitError, UnavailableError
 from shardfeed.v1.catalog_pb2 import Holding
-from shardfeed.v1.coordinator_pb2 import RegisterReply
 from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
 from shardfeed_services.coordinator.placement.routing import readable_shards
 from shardfeed_services.coordinator.registration.scans import prepare, refuse_conflicts, scan
@@ -23,53 +19,18 @@ from shardfeed_services.coordinator.registration.survey import POLL_SECONDS, WOR
 from shardfeed_services.coordinator.store.clock import Timing
 from shardfeed_services.coordinator.store.database import Database, claim
 from shardfeed_services.coordinator.store.datasets import Datasets
-from shardfeed_services.coordinator.store.naming import Named, Place, check_name, choose_name, list_some
+from shardfeed_services.coordinator.store.naming import Named, Place, choose_name, list_some
 from shardfeed_services.coordinator.store.workers import Workers
 from shardfeed_services.merging import dataset_fingerprint, merge_fields
 
-MAX_PATHS = 100_000
 # A worker refuses to list more than this, but several that have different files may come to more.
 MAX_SOURCES = 200_000
-MAX_REGISTRATIONS = 32
-# Each caller holds a thread while it waits. The server has more than this, so heartbeats always find one.
-MAX_CALLERS = 1100
-_REPORT_SECONDS = 0.2
-# To all callers together. At the full rate, a thousand ranks would keep the process too busy to take new calls.
-_REPORTS_A_SECOND = 250
 # A source that kills whichever worker scans it must not take them all in turn.
 _ATTEMPTS = 2
 
 
-@dataclass
-class _Flight:
-    """One registration, which any number of callers follow. It goes on if they leave."""
-
-    began: float = field(default_factory=time.monotonic)
-    progress: Progress = field(default_factory=Progress)
-    result: Future[Dataset] = field(default_factory=Future)
-    _line: deque[threading.Event] = field(default_factory=deque)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def ends_within(self, seconds: float) -> bool:
-        """Waits for the result for about that long. Callers stand in line, and the first waits its share of the time.
-
-        If each had a timer, a stall would let them all run out together, and a thousand threads that poll for the GIL
-        leave almost no CPU to the one that has it.
-        """
-        with self._lock:
-            ahead = self._line[-1] if self._line else None
-            self._line.append(threading.Event())
-        if ahead:
-            ahead.wait()
-        try:
-            return bool(wait([self.result], seconds / len(self._line)).done)
-        finally:
-            with self._lock:
-                self._line.popleft().set()
-
-
 class Registrar:
-    """Callers of one coordinator share a flight; coordinators take turns, and the later one finds the work done."""
+    """Makes versions. Coordinators register one name one after another, and the later finds the work done."""
 
     def __init__(
         self, db: Database, datasets: Datasets, workers: Workers, connection: Connection, timing: Timing
@@ -79,59 +40,9 @@ class Registrar:
         self._workers = workers
         self._connection = connection
         self._timing = timing
-        self._lock = threading.Lock()
-        self._flights: dict[tuple[str, bytes], _Flight] = {}
-        self._callers = 0
 
-    def register(self, origin: Origin, name: str) -> Generator[RegisterReply]:
-        """Progress, a few times a second unless callers are many, and last the dataset."""
-        arrived = time.monotonic()
-        if name:
-            check_name(name)
-        if not origin.paths or not all(path and "\0" not in path for path in origin.paths):
-            raise ValueError("register needs at least one path, and none that is empty or holds a NUL")
-        if len(origin.paths) > MAX_PATHS:
-            raise LimitError(f"{len(origin.paths):,} paths were given, but the limit is {MAX_PATHS:,}; use a glob")
-        with self._lock:
-            if self._callers >= MAX_CALLERS:
-                raise BusyError(f"{MAX_CALLERS} callers are waiting for registrations already; try again shortly")
-            self._callers += 1
-        try:
-            while True:
-                flight = self._join(origin, name)
-                while not flight.ends_within(max(_REPORT_SECONDS, self._callers / _REPORTS_A_SECOND)):
-                    yield RegisterReply(progress=flight.progress)
-                dataset = flight.result.result()
-                if flight.began >= arrived:  # an earlier one may have looked before the caller wrote its files
-                    break
-        finally:
-            with self._lock:
-                self._callers -= 1
-        yield RegisterReply(dataset=dataset)
-
-    def _join(self, origin: Origin, name: str) -> _Flight:
-        key = (name, origin.SerializeToString(deterministic=True))
-
-        def fly(flight: _Flight) -> None:
-            try:
-                try:
-                    dataset = self._register(origin, name, lambda progress: setattr(flight, "progress", progress))
-                finally:
-                    with self._lock:
-                        del self._flights[key]
-                flight.result.set_result(dataset)
-            except Exception as error:
-                flight.result.set_exception(error)
-
-        with self._lock:
-            if key not in self._flights:
-                if len(self._flights) >= MAX_REGISTRATIONS:
-                    raise BusyError(f"{MAX_REGISTRATIONS} registrations are running already; try again shortly")
-                self._flights[key] = _Flight()
-                threading.Thread(target=fly, args=[self._flights[key]], name="register", daemon=True).start()
-            return self._flights[key]
-
-    def _register(self, origin: Origin, asked: str, report: Report) -> Dataset:
+    def register(self, origin: Origin, asked: str, report: Report) -> Dataset:
+        """The version that the workers see now, recorded if it is new. `asked` is its name, or empty."""
         deadline, failures = time.monotonic() + WORK_SECONDS, 0
         while time.monotonic() < deadline:
             if self._datasets.recovering():
@@ -150,7 +61,7 @@ class Registrar:
             try:
                 if dataset := self._unchanged(self._latest(before, place), found):
                     return dataset
-                with claim(self._db, turn := f"shardfeed:registering:{name}") as ours:
+                with claim(self._db, lock := f"shardfeed:registering:{name}") as ours:
                     if ours and self._datasets.entry(name) == before:
                         dataset = self._add_version(origin, name, before, place, found, report)
                 if dataset:
@@ -165,7 +76,7 @@ class Registrar:
                         "see their logs and memory limits, then register again"
                     ) from None
                 continue
-            while self._db.exists(turn) and time.monotonic() < deadline:
+            while self._db.exists(lock) and time.monotonic() < deadline:
                 self._wait(report, f"Waiting for another registration of {name}")
         raise LimitError(f"registering {list_some(list(origin.paths))} took more than {WORK_SECONDS / 3600:g} hours")
 

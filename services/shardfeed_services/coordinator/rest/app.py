@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from shardfeed.errors import UnavailableError
 from shardfeed_services.coordinator.rest.dataset_routes import dataset_routes
 from shardfeed_services.coordinator.rest.guard import RequestGuard
+from shardfeed_services.coordinator.rest.job_routes import job_routes
 from shardfeed_services.coordinator.rest.metrics import ClusterCollector
 from shardfeed_services.coordinator.rest.problems import PROBLEMS, handle_errors
 from shardfeed_services.coordinator.rest.status import Status, read_status
@@ -41,7 +42,7 @@ def build_app(state: State, security: Security, serving: Callable[[], bool]) -> 
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    for router in (dataset_routes(state), worker_routes(state), state.jobs.router(), _monitoring(state, serving)):
+    for router in (dataset_routes(state), worker_routes(state), job_routes(state.jobs), _monitoring(state, serving)):
         app.include_router(router)
     for path, (name, kind) in _DASHBOARD.items():
         page = files("shardfeed_services.coordinator.rest").joinpath("dashboard", name).read_bytes()

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query
 from shardfeed.errors import NotFoundError
 from shardfeed.v1.dataset_pb2 import Dataset, Origin
 from shardfeed.views.wire import references
-from shardfeed_services.coordinator.registration.registrar import MAX_REGISTRATIONS
+from shardfeed_services.coordinator.registration.flights import MAX_REGISTRATIONS
 from shardfeed_services.coordinator.rest.describe import describe_dataset, shard_describer
 from shardfeed_services.coordinator.rest.models import DatasetInfo, Registration, ShardInfo, ViewInfo
 from shardfeed_services.coordinator.rest.paging import Page, Paging
@@ -39,7 +39,7 @@ def dataset_routes(state: State) -> APIRouter:
         def register() -> DatasetInfo:
             origin = Origin(paths=[body.path] if isinstance(body.path, str) else body.path, format=body.format)
             origin.options.update(body.options)
-            (reply,) = deque(state.registrar.register(origin, body.name or ""), maxlen=1)
+            (reply,) = deque(state.flights.register(origin, body.name or ""), maxlen=1)
             return describe_dataset(state, reply.dataset.id, classes=None)
 
         return await anyio.to_thread.run_sync(register, limiter=slow, abandon_on_cancel=True)

@@ -6,28 +6,27 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from shardfeed.schema.notes import notes_on
-from shardfeed.v1.dataset_pb2 import Dataset, Field
+from shardfeed.v1.dataset_pb2 import Dataset
+from shardfeed_services.coordinator.jobs.service import Jobs
+from shardfeed_services.coordinator.jobs.store import StoredJob
 from shardfeed_services.coordinator.placement.routing import source_spans
+from shardfeed_services.coordinator.rest.job_models import JobInfo
 from shardfeed_services.coordinator.rest.models import DatasetInfo, FieldInfo, ShardInfo, WorkerInfo
 from shardfeed_services.coordinator.state import State
 from shardfeed_services.coordinator.store.workers import Worker
+from shardfeed_services.display import field_json
 
 _SOME = 10
+_RUNNING_JOBS = 100
 
 
 def describe_dataset(state: State, dataset_id: str, classes: int | None = _SOME) -> DatasetInfo:
     """A version of a dataset, with that many class names for each label, or all."""
     dataset, table = state.datasets.get(dataset_id), state.routing.table(dataset_id)
     fields = [
-        {
-            "name": field.name,
-            "kind": Field.Kind.Name(field.kind).lower(),
-            "dtype": field.dtype or None,
-            "shape": list(field.shape) if field.kind == Field.ARRAY else None,
-            "class_count": len(field.classes),
-            "classes": field.classes[:classes],
-            "bytes": field.total_bytes,
-        }
+        FieldInfo(
+            **field_json(field, classes), name=field.name, class_count=len(field.classes), bytes=field.total_bytes
+        )
         for field in dataset.fields
     ]
     return DatasetInfo(
@@ -39,7 +38,7 @@ def describe_dataset(state: State, dataset_id: str, classes: int | None = _SOME)
         count=dataset.count,
         bytes=sum(field.total_bytes for field in dataset.fields),
         fingerprint=dataset.fingerprint,
-        fields=[FieldInfo.model_validate(field) for field in fields],
+        fields=fields,
         sources=len(dataset.sources),
         shards=len(dataset.shards),
         unreadable_shards=table.unreadable,
@@ -77,3 +76,16 @@ def worker_describer(state: State) -> Callable[[Worker], WorkerInfo]:
             shards[worker_id][name] = count
     shown = set(WorkerInfo.model_fields)
     return lambda worker: WorkerInfo(**worker.model_dump(include=shown), shards=shards[worker.id])
+
+
+def describe_job(jobs: Jobs, stored: StoredJob) -> JobInfo:
+    """A job, and how its ranks are doing."""
+    return JobInfo.of(stored, jobs.store.ranks(stored.job), jobs.store.verdict(stored.job))
+
+
+def current_jobs(jobs: Jobs) -> list[JobInfo]:
+    """Up to 100 running jobs, by name, and then the few that ended last."""
+    running = {stored.job.name: stored for stored in jobs.record.running()[:_RUNNING_JOBS]}
+    ended = [name for name in reversed(jobs.store.names()) if name not in running][:_SOME]
+    found = [*(running[name] for name in sorted(running)), *(jobs.store.find(name)[0] for name in ended)]
+    return [describe_job(jobs, stored) for stored in found if stored]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 
-from shardfeed_services.coordinator.jobs import Jobs
+from shardfeed_services.coordinator.jobs.service import Jobs
+from shardfeed_services.coordinator.rest.describe import current_jobs
 from shardfeed_services.coordinator.store.clock import read_clock
 from shardfeed_services.coordinator.store.database import Database
 
@@ -18,7 +19,7 @@ _TURN = "shardfeed:history:turn"
 def record_throughput(db: Database, jobs: Jobs) -> None:
     """Adds a point, unless another coordinator just has."""
     if db.set(_TURN, 1, nx=True, px=round(900 * PERIOD_SECONDS)) and (
-        rates := {job.name: round(job.samples_per_second, 2) for job in jobs.summaries() if job.running}
+        rates := {job.name: round(job.samples_per_second, 2) for job in current_jobs(jobs) if job.running}
     ):
         point = json.dumps([read_clock(db).wall, rates])
         db.pipeline().lpush(_POINTS, point).ltrim(_POINTS, 0, round(SPAN_SECONDS / PERIOD_SECONDS)).execute()

@@ -12,7 +12,8 @@ from prometheus_client.registry import Collector
 from shardfeed.errors import UnavailableError
 from shardfeed.limits import BOTTLENECKS
 from shardfeed.v1.coordinator_pb2 import WorkerStats
-from shardfeed_services.coordinator.jobs import JobInfo
+from shardfeed_services.coordinator.rest.describe import current_jobs
+from shardfeed_services.coordinator.rest.job_models import JobInfo
 from shardfeed_services.coordinator.state import State
 from shardfeed_services.coordinator.store import workers
 
@@ -56,7 +57,7 @@ class ClusterCollector(Collector):
     def _workers(self) -> Iterator[Metric]:
         known = self._state.workers.all()
         counts = GaugeMetricFamily("shardfeed_workers", "Workers, by state.", labels=["state"])
-        for state in get_args(workers.State):
+        for state in get_args(workers.WorkerState):
             counts.add_metric([state], sum(it.state == state for it in known))
         yield counts
         for name in WorkerStats.DESCRIPTOR.fields_by_name:
@@ -77,7 +78,7 @@ class ClusterCollector(Collector):
         yield unreadable
 
     def _jobs(self) -> Iterator[Metric]:
-        jobs = self._state.jobs.summaries()
+        jobs = current_jobs(self._state.jobs)
         yield GaugeMetricFamily("shardfeed_jobs_running", "Running jobs, up to 100.", sum(it.running for it in jobs))
         for kind, name, text, value in _JOB_METRICS:
             family = kind(f"shardfeed_job_{name}", text, labels=["name"])  # Prometheus keeps the label "job" for itself

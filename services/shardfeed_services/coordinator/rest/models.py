@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from shardfeed_services.coordinator.registration.registrar import MAX_PATHS
+from shardfeed_services.coordinator.registration.flights import MAX_PATHS
 from shardfeed_services.coordinator.store.naming import MAX_NAME_LENGTH
-from shardfeed_services.coordinator.store.workers import State
+from shardfeed_services.coordinator.store.workers import WorkerState
 
 _Scalar = bool | FiniteFloat | str | None
 _Option = _Scalar | list[_Scalar] | dict[str, _Scalar | list[_Scalar]]
@@ -88,7 +88,7 @@ class WorkerInfo(BaseModel):
 
     id: str = Field(examples=["w0"])
     address: str = Field(examples=["10.0.0.5:7401"])
-    state: State = Field(description="`left`: it shut down. `lost`: its lease lapsed.", examples=["live"])
+    state: WorkerState = Field(description="`left`: it shut down. `lost`: its lease lapsed.", examples=["live"])
     heartbeat_age_seconds: float = Field(examples=[0.4])
     storage: str = Field(description="Workers with the same storage see the same files.", examples=["nfs"])
     roots: list[str] = Field(examples=[["/data"]])

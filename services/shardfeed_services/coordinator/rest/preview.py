@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import io
+import threading
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any, Literal
 
+import cachetools
 import numpy as np
 import pydantic
 
@@ -19,7 +21,8 @@ from shardfeed.permutation import permute
 from shardfeed.transforms import Resize
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.whole import Whole
-from shardfeed_services.coordinator.read_limit import READ_SECONDS, Turns
+from shardfeed_services.coordinator.read_limit import READ_SECONDS, ReadLimit
+from shardfeed_services.display import may_be_picture, thumbnail
 
 _SAMPLED = 2048
 _SHOWN = 10
@@ -64,26 +67,29 @@ class Previews:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._turns = Turns("previews")
-        self._kept: dict[str, Preview] = {}
+        self._read_limit = ReadLimit("previews")
+        self._kept = cachetools.LRUCache[str, Preview](_KEPT)
+        self._lock = threading.Lock()
 
     def of(self, dataset: Dataset) -> Preview:
         """The preview of one version."""
-        if kept := self._kept.get(dataset.id):
-            return kept
-        with self._turns:
+        with self._lock:
+            if kept := self._kept.get(dataset.id):
+                return kept
+        with self._read_limit:
             positions = permute(dataset.count, 0, np.arange(min(dataset.count, _SAMPLED)))
             fields = [self._field(Whole(dataset), field, positions) for field in dataset.fields[:_FIELDS]]
         preview = Preview(sampled=len(positions), fields=fields)
         if not any(field.error for field in fields):
-            self._kept = dict([*self._kept.items(), (dataset.id, preview)][-_KEPT:])
+            with self._lock:
+                self._kept[dataset.id] = preview
         return preview
 
     def _field(self, view: Whole, field: Field, positions: Ints) -> FieldPreview:
         shown = FieldPreview(name=field.name)
         small = field.total_bytes <= _LARGEST_SHOWN_BYTES * len(view)
         try:
-            if _is_picture(field):
+            if may_be_picture(field) and (field.kind == Field.IMAGE or field.dtype == "uint8"):
                 if small:
                     shown.thumbnails = self._thumbnails(view, field, positions[:_SHOWN])
             elif field.kind == Field.ARRAY and not field.shape:
@@ -113,25 +119,9 @@ class Previews:
         return [_png(row[tuple(map(slice, shape))]) for row, shape in rows if shape.all()]
 
 
-def _is_picture(field: Field) -> bool:
-    shape = list(field.shape)
-    channels = len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3) or field.channels_last)
-    return field.kind == Field.IMAGE or (field.dtype == "uint8" and (channels or len(shape) == 2))
-
-
 def _png(pixels: Array) -> str:
-    """A small picture of an array that is H x W, C x H x W or H x W x C."""
-    from PIL import Image
-
-    if pixels.ndim == 3:
-        pixels = pixels if len(pixels) <= 4 else np.moveaxis(pixels, -1, 0)
-        pixels = np.moveaxis(pixels[:3], 0, -1) if len(pixels) >= 3 else pixels[0]
-    if pixels.dtype != np.uint8:
-        pixels = (np.nan_to_num(pixels).clip(0) * (255 / max(float(np.nanmax(pixels)), 1e-9))).astype(np.uint8)
-    image, file = Image.fromarray(np.ascontiguousarray(pixels)), io.BytesIO()
-    # Pillow's own `thumbnail` can round a thin picture's side down to nothing.
-    scale = min(1, 3 * _THUMBNAIL_SIDE / image.width, _THUMBNAIL_SIDE / image.height)
-    image.resize([max(1, round(side * scale)) for side in image.size]).save(file, "PNG")
+    file = io.BytesIO()
+    thumbnail(pixels, 3 * _THUMBNAIL_SIDE, _THUMBNAIL_SIDE).save(file, "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 

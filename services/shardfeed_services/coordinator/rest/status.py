@@ -8,9 +8,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from shardfeed.limits import WAITING_SHARE
-from shardfeed_services.coordinator.jobs import JobInfo
-from shardfeed_services.coordinator.rest.describe import describe_dataset, worker_describer
+from shardfeed_services.coordinator.rest.describe import current_jobs, describe_dataset, worker_describer
 from shardfeed_services.coordinator.rest.history import throughput
+from shardfeed_services.coordinator.rest.job_models import JobInfo
 from shardfeed_services.coordinator.rest.models import DatasetInfo, WorkerInfo
 from shardfeed_services.coordinator.state import State
 
@@ -50,7 +50,7 @@ class Status(BaseModel):
 
 def read_status(state: State) -> Status:
     """The cluster as it stands."""
-    jobs, workers, latest = state.jobs.summaries(), state.workers.all(), list(state.datasets.latest().values())
+    jobs, workers, latest = current_jobs(state.jobs), state.workers.all(), list(state.datasets.latest().values())
     read = {it for job in jobs if job.running for it in job.datasets}.intersection(state.datasets.ids())
     summary = headline(jobs, [describe_dataset(state, it) for it in sorted(read)], sum(it.up for it in workers))
     for job in jobs:

@@ -25,7 +25,7 @@ _ERA = "shardfeed:era"
 # A roster from before a loss of data is out of date after this long, since admins may have acted meanwhile.
 _RESTORING_SECONDS = 60.0
 
-State = Literal["live", "drained", "left", "lost"]
+WorkerState = Literal["live", "drained", "left", "lost"]
 
 
 def revise(change: Database) -> Database:
@@ -56,7 +56,7 @@ class Lease(BaseModel):
 class Worker(Lease):
     """A worker as it stands now."""
 
-    state: State
+    state: WorkerState
     silent_seconds: float  # by the clock that leases run on
     heartbeat_age_seconds: float
 
@@ -192,7 +192,7 @@ class Workers:
 
     def _stand(self, lease: Lease, drained: bool, now: Now) -> Worker:
         silent = now.awake - lease.seen.awake
-        state: State = "drained" if drained else "live"
+        state: WorkerState = "drained" if drained else "live"
         if lease.leaving or silent > self._timing.lease:
             state = "left" if lease.leaving else "lost"
         age = max(0.0, now.wall - lease.seen.wall)

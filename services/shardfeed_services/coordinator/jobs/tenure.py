@@ -86,9 +86,3 @@ def is_running(now: float, ranks: Collection[pb.RankStatus], silent_seen: float 
     if silent_seen is not None and now - silent_seen < SILENT_SECONDS:
         return True
     return any(not rank.left and now - rank.seen < QUIET_SECONDS for rank in ranks)
-
-
-def behind(world_size: int, records: Mapping[int, pb.RankEpoch]) -> list[int]:
-    """The ranks that have not come as far in an epoch as the foremost."""
-    lead = max((record.step for record in records.values()), default=0)
-    return [rank for rank in range(world_size) if (records[rank].step if rank in records else 0) < lead]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from shardfeed.v1 import jobs_pb2 as pb
 from shardfeed.views.wire import references
-from shardfeed_services.coordinator.jobs import verdicts
+from shardfeed_services.coordinator.jobs import tenure
 from shardfeed_services.coordinator.jobs.store import StoredJob
 
 
@@ -35,7 +35,7 @@ class RankInfo(BaseModel):
     @classmethod
     def of(cls, status: pb.RankStatus, now: float) -> Self:
         """A rank that has stopped has no rates."""
-        running = verdicts.is_running(now, [status], None)
+        running = tenure.is_running(now, [status], None)
         return cls(
             rank=status.ticket.rank,
             state="running" if running else "left" if status.left else "silent",
@@ -83,7 +83,7 @@ class JobInfo(BaseModel):
         wait_share, bottleneck = max(((rank.wait_share, rank.bottleneck) for rank in ranks), default=(0.0, ""))
         return cls(
             name=job.name,
-            running=verdicts.is_running(stored.now, statuses.values(), stored.silent_seen),
+            running=tenure.is_running(stored.now, statuses.values(), stored.silent_seen),
             datasets=sorted(references(job.view)[0]),
             seed=job.seed,
             world_size=job.order.world_size,
