@@ -130,8 +130,9 @@ def test_a_large_job_is_judged_and_its_steps_are_paged(call, request_for, name):
     first = call("GetStep", pb.StepRequest(job=name))
     rest = call("GetStep", pb.StepRequest(job=name, first_rank=first.next_rank))
     assert ([each.rank for each in [*first.ranks, *rest.ranks]], rest.next_rank) == (list(range(300)), 0)
-    call("Report", pb.ReportRequest(job=name, status={"ticket": tickets[1], "skips": [{"epoch": 0, "step": 1}]}))
-    report = pb.ReportRequest(job=name, status={"ticket": tickets[0]}, epochs=[{"epoch": 0, "step": 9}])
+    skipping = [{"step": 1}, {"first_epoch": 1, "epoch": 1, "step": 9}]
+    call("Report", pb.ReportRequest(job=name, status={"ticket": tickets[1], "stretches": skipping}))
+    report = pb.ReportRequest(job=name, status={"ticket": tickets[0], "stretches": [{"step": 9}]})
     assert wait_until(lambda: call("Report", report).conflict).startswith("rank 299 ")
 
 

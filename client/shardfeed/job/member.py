@@ -86,10 +86,10 @@ class Job:
         self._ticket = reply.ticket
         self._seeds: dict[int, Sequence[int]] = {0: reply.epoch_seeds}
         self._note_company(reply.ranks_joined)
-        self._earlier = [each for each in self._lineage.members if each.settings == self._settings]
-        last = self._earlier[-1] if self._earlier else None
+        members = self._lineage.members
+        last = members[-1] if members and members[-1].settings == self._settings else None
         self._ledger = Ledger(reply.epochs_kept, _bequest(last) if last and last.job == self.name else ())
-        self._earlier = [each for each in self._earlier if each.job != self.name]
+        self._earlier = [each for each in members if each.settings == self._settings and each.job != self.name]
         self._broken_off = last if last and last.job != self.name and _broke_off(last) else None
         self._member = Member(
             self.name, self._settings, self.seed, self._ledger, jobs_pb2.RankStatus(ticket=self._ticket)

@@ -131,7 +131,7 @@ def _share(sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[O
             owners[item] = owner
             loads[owner] += sizes[item]
     # Those with the fewest choices go first, and of them the largest.
-    for item in np.lexsort([np.negative(sizes), [*map(len, choices)]]).tolist():
+    for item in np.lexsort([np.negative(sizes), np.fromiter(map(len, choices), np.int64)]).tolist():
         if owners[item] is not None or not choices[item]:
             continue
         most = bound - sizes[item]
