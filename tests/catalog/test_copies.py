@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 from shardfeed_services.worker.catalog import digests, fingerprint, store
@@ -12,6 +13,7 @@ from shardfeed_services.worker.storage.files import storage_of
 from tests.catalog.toy import Toy, write_toy
 from tests.catalog.workers import register, served
 from tests.formats.scanning import read_field
+from tests.support.corpus import Corpus
 
 VALUES, EDITED = [b"a", b"b", b"c"], [b"a", b"B", b"c"]
 
@@ -108,6 +110,21 @@ def test_nodes_with_one_home_and_copies_of_their_own_leave_each_others_indexes_a
     assert read_field(first.index("d"), "label") == [0, 1, 2]
     assert worker().prepare(dataset, []).sources == [0]
     assert len(Toy.scans) == 2
+
+
+@pytest.mark.parametrize("touched", [False, True])
+def test_the_lost_index_of_a_folder_that_has_since_grown_is_made_again(worker, data, tmp_path, touched):
+    folder, files, _ = Corpus(data, np.random.default_rng(0)).pictures(5)
+    old = register(worker(), folder)
+    shutil.copy(files[0], folder / "a" / "0.png")
+    shutil.copytree(folder / "b", folder / "another class")
+    for file in files * touched:
+        os.utime(file)
+    shutil.rmtree(next(tmp_path.glob("home/indexes/*/sources")))
+    assert (catalog := worker()).prepare(old, []).sources == [0]
+    assert read_field(catalog.index("d"), "image") == [file.read_bytes() for file in files]
+    assert read_field(catalog.index("d"), "label") == [0, 0, 0, 1, 1]
+    assert register(catalog, folder, id="grown").count == 8
 
 
 def test_an_edit_of_a_scanner_or_of_what_it_imports_makes_another_index(worker, data, tmp_path, monkeypatch):

@@ -17,16 +17,33 @@ from shardfeed_services.worker.index.entries import NO_ROOM
 from shardfeed_services.worker.index.inputs import MAX_EXPANSION
 from shardfeed_services.worker.index.source_index import Copy, SourceIndex
 from shardfeed_services.worker.index.writer import IndexWriter, Report
+from shardfeed_services.worker.storage.base import ABSENT
 from shardfeed_services.worker.storage.probe import Inspector
 from shardfeed_services.worker.storage.roots import Roots
 
 
-def scan(source: pb.Source, origin: pb.Origin, roots: Roots, drafts: Path, report: Report) -> SourceIndex:
+class _AsBefore(IndexWriter):
+    """Lists only the names of the files and folders that an earlier scan recorded."""
+
+    known: set[str]
+
+    def listdir(self, folder: str | Path) -> list[str]:
+        resolved = self.probe(Path(folder)).resolved
+        return [name for name in super().listdir(folder) if f"{resolved}/{name}" in self.known]
+
+
+def scan(
+    source: pb.Source, origin: pb.Origin, roots: Roots, drafts: Path, report: Report, only: Copy | None = None
+) -> SourceIndex:
     """Drafts of a source's index and of the record of its files, which has the fingerprint."""
     scanner = format_named(source.format)
     options, max_expansion = _parse(scanner, origin.options.SerializeToString(deterministic=True))
     path = Path(source.path)
-    out = IndexWriter(path, roots, drafts, report, max_expansion)
+    out = (_AsBefore if only else IndexWriter)(path, roots, drafts, report, max_expansion)
+    if only and isinstance(out, _AsBefore):
+        out.known = {
+            name.rstrip("/") for named, file in only.walk() if file.size != ABSENT for name in (named, file.path)
+        }
     before = Inspector(roots).look(source.path)
     try:
         scanner.scan(path, options, out)

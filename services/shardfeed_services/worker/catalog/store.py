@@ -72,18 +72,26 @@ class IndexStore:
 
     def registered(self, source: pb.Source, origin: pb.Origin) -> SourceIndex | None:
         """The index of a source as it was registered, if that is stored and these files still hold its samples."""
-        stale = []
+        stale, sound = [], None
         for copy in self.copies(source, origin):
             if copy.holds(source):
                 if copy.changed(self.roots, arrivals=False):
                     stale.append(copy)
-                elif index := self.open(copy):
+                elif index := self.open(sound := copy):
                     return index
         for copy in stale:
-            if copy.digests is not None and self.entries.load(copy.manifest["index"]):
+            if copy.digests is not None:
                 with self.turn("scan", source, origin) as drafts:
-                    if renewed := self.renew(copy, source, origin, drafts):
-                        return self.open(renewed)
+                    renewed = self.renew(copy, source, origin, drafts)
+                if renewed and (index := self.open(sound := renewed)):
+                    return index
+        if sound and sound.changed(self.roots, files=False):
+            # The index is lost, and files have come since. A scan of only those in the record makes it again.
+            with self.turn("scan", source, origin) as drafts:
+                draft = scanning.scan(source, origin, self.roots, drafts, _unheard, only=sound)
+                if draft.copy.manifest["fingerprint"] == source.fingerprint:
+                    entry = self.entries.commit("sources", draft.entry.manifest, draft.entry.folder)
+                    return self._record(draft.copy, entry, _shelf(source, origin), "", sound.manifest["stamps"])
         return None
 
     def scan(self, source: pb.Source, origin: pb.Origin, report: Report = _unheard) -> SourceIndex:
@@ -102,17 +110,9 @@ class IndexStore:
                     renewed = self.renew(earlier, source, origin, drafts, report)
                     if renewed and not renewed.changed(self.roots):
                         return SourceIndex(entry, renewed)
-            version = _version(found)
-            stamp = found.manifest["fingerprint"] if found.manifest["hashed_whole"] else _hash([entry.key, version])
-            manifest = found.manifest | {
-                "index": entry.key,
-                "code": code,
-                "version": version,
-                "stamps": [stamp, _times(found)],
-            }
-            digests = take_digests(found, found.entry.folder) if found.size <= WHOLE_BYTES else None
-            manifest |= {"digests": digests, "whole": None, "scanned": True}
-            return SourceIndex(entry, Copy(self.entries.commit(_shelf(source, origin), manifest, found.entry.folder)))
+            whole = found.manifest["hashed_whole"]
+            stamp = found.manifest["fingerprint"] if whole else _hash([entry.key, _version(found)])
+            return self._record(found, entry, _shelf(source, origin), code, [stamp, _times(found)])
 
     def renew(
         self, earlier: Copy, source: pb.Source, origin: pb.Origin, drafts: Path, report: Report = _unheard
@@ -178,6 +178,12 @@ class IndexStore:
     ) -> AbstractContextManager[Path]:
         """`Entries.turn`, for some kind of work on a source."""
         return self.entries.turn(f"{kind}-{_shelf(source, origin).rpartition('/')[2]}", source.path, waiting)
+
+    def _record(self, draft: Copy, index: Entry, shelf: str, code: str, stamps: list[str]) -> SourceIndex:
+        digests = take_digests(draft, draft.entry.folder) if draft.size <= WHOLE_BYTES else None
+        manifest = draft.manifest | {"index": index.key, "code": code, "version": _version(draft), "stamps": stamps}
+        manifest |= {"digests": digests, "whole": None, "scanned": True}
+        return SourceIndex(index, Copy(self.entries.commit(shelf, manifest, draft.entry.folder)))
 
     def _digest(self, file: File, progress: Callable[[int], None]) -> bytes | None:
         if file.size <= WHOLE_BYTES:
