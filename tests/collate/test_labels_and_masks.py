@@ -10,11 +10,19 @@ PADDING = {
     9: ["input_ids", "chosen_input_ids", "input_ids_rejected", "labels_input_ids", "masked_ids", "unlabelled"],
     X: [
         *("chosen_labels", "KL_completion_labels", "labels_rejected", "Labels", "LABELS_2", "chosenLabels"),
-        *("label_ids", "label", "ner_tags", "masked_lm_labels", "chat.labels"),
+        *("label_ids", "label", "ner_tags", "masked_lm_labels", "chat.labels", "labels_win", "labels_preferred"),
     ],
     0: [
         *("assistant_masks", "mask", "Attention_Mask", "attention_mask_chosen", "labels_mask", "lossMask"),
-        *("token_type_ids", "position_ids", "chosen_token_type_ids", "segment_ids", "advantages", "old_logprobs"),
+        *(
+            "weights",
+            "token_type_ids",
+            "position_ids",
+            "chosen_token_type_ids",
+            "segment_ids",
+            "advantages",
+            "old_logprobs",
+        ),
     ],
     1: ["special_tokens_mask", "src_key_padding_mask"],
 }

@@ -62,6 +62,30 @@ def test_what_may_be_coordinates_is_not_taken_for_an_image(name, shape):
         process([FLIP], image=[FILE], **{name: [np.zeros(shape, np.float32)]})
 
 
+@pytest.mark.parametrize("name", ["pose", "segmentation"])
+def test_an_array_that_is_shaped_nothing_like_its_image_is_not_taken_for_one(name):
+    people = np.ones((2, 51), np.float32)
+    with pytest.raises(ValueError, match=rf"'{name}' is 2 x 51 beside an image of 40 x 60"):
+        process([FLIP], image=[FILE], **{name: [people]})
+    assert rows([T.Layout({name: "HW"}), FLIP], image=[FILE], **{name: [people]})[1][0].shape == (2, 51)
+
+
+def test_boxes_in_fractions_are_refused_and_no_boxes_at_all_are_not():
+    operations = [T.Layout({"boxes": "CXCYWH"}), FLIP]
+    with pytest.raises(ValueError, match="fractions of the image"):
+        process(operations, image=[FILE], boxes=[np.array([[0.25, 0.5, 0.1, 0.2]])])
+    assert rows(operations, image=[FILE], boxes=[np.array([])])[1][0].size == 0
+
+
+@pytest.mark.parametrize("name", ["label", "labels", "segmentation", "annotation", "label_map"])
+@pytest.mark.parametrize(
+    "classes", [encode(CLASSES.astype(np.uint8)), CLASSES.astype(np.float32)], ids=["png", "floats"]
+)
+def test_what_is_named_as_an_annotation_gains_no_classes(name, classes):
+    _, (found,) = rows([T.Resize(25)], image=[FILE], **{name: [classes]})
+    assert set(np.unique(found)) == {0, 7, 200}
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("mask", "uint8"), ("seg_masks", "float32"), ("labels", "int64")])
 def test_an_array_that_is_named_as_a_mask_gains_no_classes(name, dtype):
     operations, mask = [T.RandomResizedCrop(32), T.ToDtype("uint16", scale=True)], CLASSES.astype(dtype)

@@ -24,6 +24,8 @@ class Role(Enum):
     """1 where there is padding."""
     MASK = auto()
     """Any other mask, such as a segmentation's."""
+    ANNOTATION = auto()
+    """Classes, if it is an image."""
     BOXES = auto()
     """Coordinates in an image."""
     SIDE = auto()
@@ -36,7 +38,7 @@ MASKS = (Role.LOSS_MASK, Role.ATTENTION_MASK, Role.SPECIAL_MASK, Role.PADDING_MA
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Which half of a pair it belongs to, as in attention_mask_chosen.
-_HALF = r"(?: (?:chosen|rejected|pos|neg|positive|negative|[a-z]))*"
+_HALF = r"(?: (?:chosen|rejected|pos|neg|positive|negative|(?:dis)?preferred|win|winner|lose|loser|good|bad|[a-z]))*"
 # The end of a name decides, since a zip puts its member's name in front. The first that matches counts.
 _ENDINGS = {
     r"input ids|tokens": Role.DATA,
@@ -48,9 +50,10 @@ _ENDINGS = {
     r"masks?|mask labels": Role.MASK,
     r"labels|labels? ids": Role.LABELS,
     r"label|tags": Role.TAGS,
-    r"b?box(?:es)?|keypoints|landmarks": Role.BOXES,
+    r"seg|segmentations?|annotations?|(?:seg|segmentation|label|class|tri) ?maps?": Role.ANNOTATION,
+    r"b?box(?:es)?|keypoints|landmarks|joints|polygons": Role.BOXES,
     r"(?:type|position|segment) ids|offset mapping|(?:seq|sequence) lengths": Role.SIDE,
-    r"(?:loss|token) weights?|advantages|logps|log ?probs|(?:labels|masks?) .*": Role.SIDE,
+    r"weights|(?:loss|token) weight|advantages|logps|log ?probs|(?:labels|masks?) .*": Role.SIDE,
 }
 
 

@@ -52,6 +52,8 @@ class Schema:
     doubt: str = ""
     """Why image operations cannot rely on the layout."""
     may_be_mask: bool = False
+    guessed: bool = False
+    """Nothing but its number of dimensions says that this array is an image."""
 
     @property
     def channels(self) -> int:
@@ -124,21 +126,22 @@ def check_no_hidden_mask(title: str, group: Sequence[Schema]) -> None:
 
 def _as_read(name: str, group: Mapping[str, Field], index: bool) -> Schema:
     field, role = group[name], role_of(name)
-    discrete = index or role in MASKS
+    discrete = index or role in (*MASKS, Role.ANNOTATION)
+    labels = role in (Role.LABELS, Role.TAGS)
     if field.kind == Field.IMAGE:
         if index:
             return Schema(name, field.kind, None, (-1, -1), Arrangement.HW, stated=True, discrete=True)
-        return Schema(name, field.kind, None, (-1, -1, 3), Arrangement.HWC, stated=True, discrete=discrete)
+        return Schema(name, field.kind, None, (-1, -1, 3), Arrangement.HWC, stated=True, discrete=discrete or labels)
     if field.kind != Field.ARRAY:
         return Schema(name, field.kind, None, None, Arrangement.OTHER)
     shape, integers = tuple(field.shape), "int" in field.dtype
     layout = {2: Arrangement.HW, 3: Arrangement.HWC if field.channels_last else Arrangement.CHW}.get(
         len(shape), Arrangement.OTHER
     )
-    discrete |= integers and role is Role.LABELS
+    discrete |= (labels and len(shape) == 2) or (integers and role is Role.LABELS)
     schema = Schema(name, field.kind, field.dtype, shape, layout, layout is Arrangement.HWC, discrete)
     colour = schema.stated or (schema.channels == 3 and field.dtype in ("uint8", "uint16"))
-    schema = replace(schema, may_be_mask=integers and not colour)
+    schema = replace(schema, may_be_mask=integers and not colour, guessed=not (schema.stated or index or role in MASKS))
     if layout is Arrangement.CHW and not _has_channels_first(*shape):
         looks = "looks like H x W x C" if 0 < shape[2] <= _MOST_BANDS else "could be H x W x C or C x H x W"
         return replace(
@@ -247,7 +250,7 @@ def _declared(schema: Schema, kind: Operation.Layout.Kind) -> Schema:
     elif schema.stated:
         fits = layout is schema.layout
     elif layout in BOXES:
-        fits = len(shape) in (1, 2) and not 0 <= shape[-1] < 4
+        fits = len(shape) in (1, 2) and not 0 < shape[-1] < 4
     else:
         fits = len(shape) == len(layout.name)
     if not fits:
@@ -256,4 +259,4 @@ def _declared(schema: Schema, kind: Operation.Layout.Kind) -> Schema:
             f"Layout: field {schema.name!r} is {found} here, not {layout.value}; "
             "Layout says what a field holds, and moves nothing"
         )
-    return replace(schema, layout=layout, stated=True, doubt="", may_be_mask=False)
+    return replace(schema, layout=layout, stated=True, doubt="", may_be_mask=False, guessed=False)

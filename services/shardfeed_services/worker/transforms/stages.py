@@ -25,6 +25,8 @@ _GEOMETRY: dict[str, tuple[Callable[[Any, Sequence[bool]], Run], int]] = {
 PluginRun: TypeAlias = Callable[[Sequence[tuple[list[Array], float]]], Iterator[list[Array] | Exception]]
 # An image may have as many channels as this, or as many as it had before.
 _USUAL_CHANNELS = 4
+# A square map beside a 16:9 photo is within this.
+_MOST_STRETCH = 2
 
 
 class Stage(NamedTuple):
@@ -58,7 +60,7 @@ def build_legs(
             else:
                 run, draws = _stage(operations[at], schemas[at])
                 made.append(Stage(run, slice(used, used := used + draws)))
-        stages += [_on_images(made, [schema.layout for schema in schemas[at]])] if on_images else made
+        stages += [_on_images(made, schemas[at])] if on_images else made
     return [*legs, Leg(stages)], used
 
 
@@ -91,16 +93,31 @@ def _stage(operation: Operation, group: Sequence[Schema]) -> tuple[Run, int]:
     return build(op, [schema.discrete for schema in group]), draws
 
 
-def _on_images(stages: list[Stage], layouts: list[Arrangement]) -> Stage:
+def _on_images(stages: list[Stage], group: Sequence[Schema]) -> Stage:
     """These stages as one. They are given images as H x W x C views, and boxes as their corners."""
+    layouts = [schema.layout for schema in group]
+    guessed = [(at, schema) for at, schema in enumerate(group) if at and schema.guessed]
 
     def run(values: list[Array], draws: list[float]) -> list[Array]:
         images = list(map(_as_image, values, layouts))
+        for at, schema in guessed:
+            _check_proportions(schema, images[at], images[0])
         for stage, taken in stages:
             images = stage(images, draws[taken])
         return list(map(_from_image, images, layouts, values))
 
     return Stage(run, slice(None))
+
+
+def _check_proportions(schema: Schema, value: Array, first: Array) -> None:
+    """An array that is shaped nothing like its image is likelier to hold points, polygons or features."""
+    stretch = value.shape[0] * first.shape[1] / (value.shape[1] * first.shape[0])
+    if not 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH:
+        raise ValueError(
+            f"field {schema.name!r} is {value.shape[0]} x {value.shape[1]} beside an image of {first.shape[0]} x "
+            f"{first.shape[1]}, so it may hold coordinates and not pixels; if it is an image, put "
+            f"Layout({{{schema.name!r}: {schema.layout.name!r}}}) first. Move points with a Plugin"
+        )
 
 
 def _as_image(value: Array, layout: Arrangement) -> Array:

@@ -13,6 +13,11 @@ def to_corners(value: Array, layout: Arrangement) -> Array:
     if value.ndim not in (1, 2) or (value.size and value.shape[-1] < 4):
         raise DataError(f"the boxes have shape {value.shape}, expected rows of at least 4 numbers")
     boxes = value.reshape(-1, value.shape[-1])[:, :4].astype(np.float64) if value.size else np.empty((0, 4))
+    if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
+        raise ValueError(
+            f"the boxes look like fractions of the image, as in {boxes[0].tolist()}, and Layout expects pixels; "
+            "multiply them by the image's size in a Plugin before it"
+        )
     if layout is Arrangement.CXCYWH:
         boxes[:, :2] -= boxes[:, 2:] / 2
     if layout is not Arrangement.XYXY:
