@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from shardfeed.arrays import Bools, Ints
 from shardfeed.interop.convert import like, move
+from shardfeed.order.steps import Cursor, Steps
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,22 @@ class Padded:
 
     axes: tuple[int, ...]
     left: bool
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What travels with a batch from its plan to its caller: that it is step `index` of `steps`, and how it went."""
+
+    steps: Steps
+    index: int
+    faults: Sequence[str | None] = ()
+    """For each planned sample, why it was bad, or None. It is empty if none was."""
+    ends_epoch: bool = False
+
+    @property
+    def cursor(self) -> Cursor:
+        """Where the loader stands once the batch is handed over."""
+        return self.steps.cursor(self.index)
 
 
 class Batch(MutableMapping[str, Any]):
@@ -30,7 +47,7 @@ class Batch(MutableMapping[str, Any]):
     `padded[field]` says where the padding lies.
     """
 
-    __slots__ = ("_fields", "epoch", "ids", "padded", "positions", "shapes", "sources", "step", "valid")
+    __slots__ = ("_fields", "epoch", "ids", "padded", "positions", "receipt", "shapes", "sources", "step", "valid")
 
     def __init__(
         self,
@@ -55,6 +72,7 @@ class Batch(MutableMapping[str, Any]):
         self.sources = sources
         self.epoch = epoch
         self.step = step
+        self.receipt: Receipt | None = None  # taken off as the batch is handed over
 
     def mask(self, field: str) -> Any:
         """True where `field` holds data: False in padding and in filler rows.
@@ -80,9 +98,11 @@ class Batch(MutableMapping[str, Any]):
     def __copy__(self) -> Self:
         if not hasattr(self, "ids"):
             return type(self)(self)
-        return type(self)(
+        twin = type(self)(
             self, self.ids, self.positions, self.valid, self.shapes, self.padded, self.sources, self.epoch, self.step
         )
+        twin.receipt = getattr(self, "receipt", None)
+        return twin
 
     if not TYPE_CHECKING:  # or no misspelt attribute would be found
 

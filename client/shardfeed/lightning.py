@@ -14,7 +14,7 @@ import math
 from typing import Any
 
 from shardfeed.errors import ConflictError
-from shardfeed.loader.traversal import Epochs
+from shardfeed.loader.traversal import Traversal
 
 log = logging.getLogger("shardfeed")
 
@@ -93,11 +93,11 @@ class _Follower:
         self._moved = epochs.processed != epoch
 
 
-def _loaders(loop: Any) -> dict[int, Epochs]:
+def _loaders(loop: Any) -> dict[int, Traversal]:
     """The train loaders that are ours, by their place among all."""
     loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
-    found = (getattr(loader, "_epochs", None) for loader in loaders)
-    return {place: epochs for place, epochs in enumerate(found) if isinstance(epochs, Epochs)}
+    found = (getattr(loader, "_traversal", None) for loader in loaders)
+    return {place: each for place, each in enumerate(found) if isinstance(each, Traversal)}
 
 
 def _count(tracker: Any, begun: int, processed: int, completed: int) -> None:
@@ -136,11 +136,11 @@ def _size_epoch(loop: Any) -> None:
         return
     alone, limit = len(combined.flattened) == 1, trainer.limit_train_batches
     steps = loop.epoch_loop.batch_progress.current
-    for place, epochs in _loaders(loop).items():
-        epochs.set_epoch(loop.epoch_progress.current.processed)
+    for place, traversal in _loaders(loop).items():
+        traversal.position.set_epoch(loop.epoch_progress.current.processed)
         if alone and loop.restarting:
-            _match_step(epochs, steps)
-        length = epochs.end()
+            _match_step(traversal, steps)
+        length = traversal.end()
         combined.limits[place] = min(length, limit) if isinstance(limit, int) else max(1, int(length * limit))
     loop.max_batches = fetcher.length = combined.limits[0] if alone else len(combined)
     fetcher.done = loop.restarting and steps.processed >= loop.max_batches
@@ -148,10 +148,10 @@ def _size_epoch(loop: Any) -> None:
         trainer.val_check_batch = max(1, int(loop.max_batches * trainer.val_check_interval))
 
 
-def _match_step(epochs: Epochs, steps: Any) -> None:
-    position = epochs.position
+def _match_step(traversal: Traversal, steps: Any) -> None:
+    position = traversal.position.cursor
     if position.step == steps.ready > steps.processed:
-        epochs.step_back()
+        traversal.step_back()
     elif position.step < steps.processed:
         raise ConflictError(
             f"the checkpoint has taken {steps.processed} steps of epoch {position.epoch}, but has the loader at step "

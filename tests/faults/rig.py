@@ -12,8 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from shardfeed.collate.batches import CHUNK_STEPS
-from shardfeed.loader.prefetch import DEPTH
+from shardfeed.loader.prefetch import CHUNK_STEPS, DEPTH
 from shardfeed.transforms import Plugin
 from shardfeed.v1.transform_pb2 import Operation
 from tests.support.cluster import ProcessCluster, wait_until

@@ -12,9 +12,9 @@ from pathlib import Path
 
 # None of these may change a batch. Each run of a loader takes one of the values, or else the product's own.
 CLIENT = {
-    "shardfeed.collate.batches._CHUNK_BYTES": (1, 700),
-    "shardfeed.collate.batches.CHUNK_STEPS": (1, 2, 3),
-    "shardfeed.collate.batches._CHUNK_ROWS": (1, 11),
+    "shardfeed.loader.prefetch._CHUNK_BYTES": (1, 700),
+    "shardfeed.loader.prefetch.CHUNK_STEPS": (1, 2, 3),
+    "shardfeed.loader.prefetch._CHUNK_ROWS": (1, 11),
     "shardfeed.collate.batches._PACKED_TOKENS": (1, 70),
     "shardfeed.cluster.client._ARRAY_CHUNK_BYTES": (50,),
     "shardfeed.collate.columns._SMALL_BYTES": (1, 100),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +13,8 @@ from shardfeed.cluster.slots import SlotPool
 from shardfeed.errors import DataError, LimitError
 from shardfeed.transforms.normalize import ONE_DEPTH
 from shardfeed.transforms.padding import Pad
-from shardfeed.transport.failover import Part
+from shardfeed.transport.fetcher import Fetched
+from shardfeed.transport.parts import Part
 
 MAX_BATCH_BYTES = 16 << 30
 # Arrays below this size get memory of their own, so that keeping a batch's labels does not keep its images.
@@ -23,16 +23,19 @@ _SMALL_BYTES = 128 << 10
 _LONG_RUN_BYTES = 32 << 10
 
 
-class Joined:
-    """One column of `count` rows, lying in `parts`. `dtype` is what its values are to have, if that is known ahead.
+class JoinedColumn:
+    """One column of fetched rows. DataError if any of them is bad.
 
-    Otherwise a step's dtype is the one that holds its own rows, whatever else was fetched with them.
+    Unless its dtype is known ahead, a step's is the one that holds its own rows, whatever else was fetched with them.
     """
 
-    def __init__(self, parts: Sequence[Part], column: int, count: int, name: str, dtype: str | None) -> None:
-        self._parts = parts
-        self._blocks = [part.reply.blocks[column] for part in parts]
-        self._count = count
+    def __init__(self, fetched: Fetched, number: int) -> None:
+        if fetched.bad:
+            raise DataError(next(iter(fetched.bad.values())))
+        self._column, self._ids = fetched.columns[number], fetched.ids
+        self._parts = parts = fetched.parts
+        self._blocks = [part.reply.blocks[number] for part in parts]
+        name, dtype, count = self._column.name, self._column.dtype, len(fetched.ids)
         first = self._blocks[0]
         if len(ndims := {len(block.shape) for block in self._blocks}) > 1:
             raise DataError(f"{name!r} has samples in {sorted(ndims)} dimensions; those in one batch must be alike")
@@ -56,12 +59,21 @@ class Joined:
 
     def items(self) -> list[bytes]:
         """Each row's bytes."""
-        items = [b""] * self._count
+        items = [b""] * len(self._ids)
         for part, values, starts, sizes in self._runs(np.dtype(np.uint8)):
             view = values.data
             for place, start, size in zip(part.places.tolist(), starts.tolist(), sizes.tolist(), strict=True):
                 items[place] = view[start : start + size].tobytes()
         return items
+
+    def texts(self) -> list[str]:
+        """Each row's text. Keys, whose column has no name, may be file names in any encoding."""
+        items, name = self.items(), self._column.name
+        try:
+            return [item.decode(errors="strict" if name else "surrogateescape") for item in items]
+        except UnicodeDecodeError as error:
+            sample = self._ids[items.index(bytes(error.object))]
+            raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
 
     def end_to_end(self) -> Array:
         """The rows with no gaps, along their first dimension."""
@@ -70,9 +82,9 @@ class Joined:
         self._scatter(out, sizes.cumsum() - sizes)
         return out.reshape(-1, *self.shapes[0, 1:])
 
-    def padded(self, bounds: Ints, pad: Pad, pool: SlotPool) -> list[Array]:
+    def padded(self, bounds: Ints, pool: SlotPool) -> list[Array]:
         """For each step, a writable array of rows bounds[i]:bounds[i + 1]."""
-        block, counts = self._blocks[0], np.diff(bounds)
+        block, counts, pad = self._blocks[0], np.diff(bounds), self._column.pad
         dtype = pad.dtype(self.dtype)
         if block.widths:
             shapes = [[width, *block.shape[1:]] for width in block.widths]

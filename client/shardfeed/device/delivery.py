@@ -37,19 +37,19 @@ def open_delivery(
     """DeviceError if the device or the framework cannot be used: there is no fallback."""
     gpu = on_gpu(device)
     library = open_framework(framework, on_gpu=gpu)
-    recipe = Arrival(normalize, cast, pad_values, library)
-    return CudaDelivery(device, recipe, library) if gpu else HostDelivery(recipe, library)
+    arrival = Arrival(normalize, cast, pad_values, library)
+    return CudaDelivery(device, arrival, library) if gpu else HostDelivery(arrival, library)
 
 
 class HostDelivery:
     """All the work is done while staging, so that handing over only wraps the arrays."""
 
-    def __init__(self, recipe: Arrival, framework: Framework | None) -> None:
-        self._recipe = recipe
+    def __init__(self, arrival: Arrival, framework: Framework | None) -> None:
+        self._arrival = arrival
         self._framework = framework
 
     def stage(self, batch: Batch) -> Batch:
-        self._recipe.finish_on_host(batch)
+        self._arrival.finish_on_host(batch)
         if self._framework:
             for name, value in batch.items():
                 if isinstance(value, np.ndarray):
@@ -67,5 +67,5 @@ class HostDelivery:
             batch = copy.copy(staged)
             for name, value in staged.items():
                 if isinstance(value, np.ndarray):
-                    batch[name] = framework.wrap(value, bfloat16=self._recipe.cast.get(name) == "bfloat16")
+                    batch[name] = framework.wrap(value, bfloat16=self._arrival.cast.get(name) == "bfloat16")
             yield batch

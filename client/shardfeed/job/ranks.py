@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from shardfeed.arguments import integer
 from shardfeed.cluster.connection import is_loopback
 from shardfeed.job import meshes
 
@@ -70,9 +71,7 @@ def check_ranks(rank: int | None, world_size: int | None, process_group: Any = N
         return
     if rank is None or world_size is None:
         raise ValueError(f"rank is {rank} and world_size is {world_size}; pass both, or neither to have them detected")
-    for name, value in (("rank", rank), ("world_size", world_size)):
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(f"{name} is {value!r}; it must be an integer")
+    rank, world_size = integer("rank", rank), integer("world_size", world_size)
     if not 0 <= rank < world_size:
         raise ValueError(f"rank is {rank} and world_size is {world_size}; ranks run from 0 to world_size - 1")
 

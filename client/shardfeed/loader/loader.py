@@ -5,28 +5,26 @@ from __future__ import annotations
 import copy
 import dataclasses
 import difflib
-import functools
-import numbers
-import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
+from shardfeed.arguments import integer
 from shardfeed.cluster.client import Cluster
 from shardfeed.collate.packing import packed_fields
 from shardfeed.job.ranks import check_ranks
 from shardfeed.job.stats import Stats
-from shardfeed.loader import random_access
-from shardfeed.loader.options import ContentOptions, Contents
+from shardfeed.loader.options import BatchOptions, BatchRecipe
+from shardfeed.loader.pipeline import fit_to_spec
 from shardfeed.loader.rank_watch import Placer
-from shardfeed.loader.traversal import Epochs
+from shardfeed.loader.traversal import Traversal
 from shardfeed.order.options import Order
-from shardfeed.views.balancing import balanced
 from shardfeed.views.base import View
 
 _DERIVED = ("batch_size", "world_size", "max_length", "length_multiple")
 _ORDER_OPTIONS = [field.name for field in dataclasses.fields(Order) if field.name not in _DERIVED]
-_CONTENT_OPTIONS = [field.name for field in dataclasses.fields(ContentOptions)]
+_BATCH_OPTIONS = [field.name for field in dataclasses.fields(BatchOptions)]
 _DATALOADER_OPTIONS = {
     "drop_last": "use last_batch='drop'",
     "collate_fn": "batches come padded, and loader.map(function) does anything more",
@@ -49,7 +47,7 @@ class Loader:
     `epoch_size`, `sampling`, `weights`, `bucket_by`, `max_tokens`, `pack`, `pack_mode`, `pack_separator`,
     `pack_overlap`.
 
-    Contents: `fields`, `pad_value`, `pad_to`, `pad_multiple`, `pad_side`, `decode`, `transform`, `dtype`, `device`,
+    Batches: `fields`, `pad_value`, `pad_to`, `pad_multiple`, `pad_side`, `decode`, `transform`, `dtype`, `device`,
     `framework`, `on_error`.
 
     Others: `transport`, `timeout`, `job`.
@@ -75,23 +73,17 @@ class Loader:
         check_ranks(rank, world_size, process_group)
         order = Order(batch_size, **{name: options.pop(name) for name in _ORDER_OPTIONS if name in options})
         if order.pack:
-            options["fields"] = packed_fields(view.fields, _packable(options))
-        contents = Contents(view, ContentOptions(**options))
-        lengths = functools.partial(random_access.lengths, cluster, timeout=contents.timeout)
-        view = balanced(view, contents.truncation, lengths)
-        if measured := order.length_field(view):
-            padding = next((each.padding for each in contents.spec.columns if each.name == measured), None)
-            if order.max_tokens and padding and padding.to:
-                raise ValueError("max_tokens cannot go with pad_to, which makes all rows one length; give a batch_size")
-            multiple = padding.multiple if padding else 1
-            order = dataclasses.replace(order, max_length=contents.truncation(measured), length_multiple=multiple or 1)
+            fields = options.get("fields")
+            options["fields"] = packed_fields(view.fields, [fields] if isinstance(fields, str) else fields)
+        recipe = BatchRecipe(view, BatchOptions(**options))
+        view, order = fit_to_spec(cluster, view, order, recipe.spec, recipe.timeout, threading.Event())
         placer = Placer(rank, world_size, process_group)
         # The ranks as they stand now, only to check the options early. They are looked for again at each use.
         with suppress(ValueError):
             order = dataclasses.replace(order, world_size=placer.current().world_size)
         order.check(view)
         self.batch_size = order.batch_size
-        self._epochs = Epochs(cluster, view, order, contents, placer, job)
+        self._traversal = Traversal(cluster, view, order, recipe, placer, job)
         self._functions: tuple[Callable[[Any], Any], ...] = ()
         if epoch is not None:
             self.set_epoch(epoch)
@@ -99,22 +91,22 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         for hook in ITERATION_HOOKS:
             hook()
-        batches = self._epochs.iterate()
+        batches = self._traversal.iterate()
         return (self._mapped(batch) for batch in batches) if self._functions else batches
 
     def __len__(self) -> int:
         """The steps in the whole of the running epoch, or else of the next iterator's. The same on every rank."""
-        return self._epochs.count()
+        return self._traversal.count()
 
     @property
     def epoch(self) -> int:
         """The epoch that is running or was left early; once it is exhausted, the next. A new loader's is 0."""
-        return self._epochs.position.epoch
+        return self._traversal.position.cursor.epoch
 
     @property
     def job(self) -> str:
         """The name of this loader's job at the coordinator."""
-        return self._epochs.job_name()
+        return self._traversal.job_name()
 
     @property
     def sampler(self) -> Self:
@@ -123,15 +115,11 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iterator give this epoch: all of it, or the rest if a state within it was just loaded."""
-        if isinstance(epoch, bool) or not isinstance(epoch, numbers.Integral):
-            raise TypeError(f"epoch is {epoch!r}; expected an integer")
-        if not 0 <= operator.index(epoch) < _MAX_EPOCH:
-            raise ValueError(f"epoch is {epoch}; expected 0 to {_MAX_EPOCH - 1}")
-        self._epochs.set_epoch(operator.index(epoch))
+        self._traversal.position.set_epoch(integer("epoch", epoch, 0, _MAX_EPOCH - 1))
 
     def peek(self) -> Any:
         """The first batch that a new iterator would give. It moves nothing."""
-        return self._mapped(self._epochs.peek())
+        return self._mapped(self._traversal.peek())
 
     def stream(self) -> Iterator[Any]:
         """Batches without end, epoch after epoch."""
@@ -146,19 +134,19 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the caller has got to: small, JSON-able and the same on every rank. It needs no server."""
-        return self._epochs.state()
+        return self._traversal.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iterator give the rest of the state's epoch."""
-        self._epochs.load(state)
+        self._traversal.load(state)
 
     def stats(self) -> Stats:
         """Throughput so far, and whether the trainer, the disk, decoding or the network is the limit."""
-        return self._epochs.stats()
+        return self._traversal.stats()
 
     def close(self) -> None:
         """Ends its threads and leaves the job. Batches that were handed over stay valid."""
-        self._epochs.close()
+        self._traversal.close()
 
     def __enter__(self) -> Self:
         return self
@@ -186,20 +174,8 @@ class Loader:
 
 
 def _check_names(options: Mapping[str, Any]) -> None:
-    known = [*_ORDER_OPTIONS, *_CONTENT_OPTIONS, "epoch", "rank", "world_size", "process_group", "job"]
+    known = [*_ORDER_OPTIONS, *_BATCH_OPTIONS, "epoch", "rank", "world_size", "process_group", "job"]
     for name in options.keys() - known:
         close = difflib.get_close_matches(name, known, 1, 0.7)
         advice = _DATALOADER_OPTIONS.get(name) or (f"did you mean {close[0]!r}?" if close else f"it has {known}")
         raise TypeError(f"a loader has no option {name!r}; {advice}")
-
-
-def _packable(options: Mapping[str, Any]) -> list[str] | None:
-    """The fields that were asked for, once the other options are known to go with `pack`."""
-    defaults = ContentOptions()
-    for name in ("pad_to", "pad_multiple", "pad_side", "on_error"):
-        if name in options and options[name] != getattr(defaults, name):
-            raise ValueError(
-                f"pack cannot go with {name}={options[name]!r}: its rows are laid out ahead; leave one out"
-            )
-    fields = options.get("fields")
-    return [fields] if isinstance(fields, str) else fields

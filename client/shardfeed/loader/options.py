@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from shardfeed.arguments import choice, integer
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.delivery import Delivery, open_delivery
@@ -29,11 +29,12 @@ from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import BatchSpec, Column
 from shardfeed.views.base import View
 
+_MAX_SIZE = 2**31 - 1
 _FORMS = {True: worker_pb2.VALUES, False: worker_pb2.ENCODED, "index": worker_pb2.INDEX}
 
 
 @dataclass(frozen=True)
-class ContentOptions:
+class BatchOptions:
     """As the user gave them. The padding options, `decode` and `dtype` take one value, or one for each field."""
 
     fields: str | Sequence[str] | None = None
@@ -51,10 +52,10 @@ class ContentOptions:
     timeout: float = DEFAULT_TIMEOUT_SECONDS
 
 
-class Contents:
+class BatchRecipe:
     """The options, checked against a view and parted into what workers do and what is done on arrival."""
 
-    def __init__(self, view: View, options: ContentOptions) -> None:
+    def __init__(self, view: View, options: BatchOptions) -> None:
         self._view = view
         self._options = options
         if (
@@ -63,7 +64,7 @@ class Contents:
         ):
             raise ValueError(f"timeout is {options.timeout!r}; expected a number of seconds above 0 and below 10^9")
         self.timeout = float(options.timeout)
-        _choose("transport", options.transport, ("auto", "grpc"))
+        choice("transport", options.transport, ("auto", "grpc"))
         names = [options.fields] if isinstance(options.fields, str) else options.fields
         names = list(view.fields if names is None else names)
         if not names or len(set(names)) < len(names) or not view.fields.keys() >= set(names):
@@ -71,8 +72,8 @@ class Contents:
         self._fields = {name: view.fields[name] for name in names}
         columns = {name: Column(name=name) for name in names}
         images = [name for name, field in self._fields.items() if field.kind == Field.IMAGE]
-        for name, choice in self._each("decode", options.decode, images, names).items():
-            form = _FORMS[_choose(f"decode for {name!r}", choice, tuple(_FORMS))]
+        for name, given in self._each("decode", options.decode, images, names).items():
+            form = _FORMS[choice(f"decode for {name!r}", given, tuple(_FORMS))]
             columns[name].form = form if name in images or form == worker_pb2.INDEX else worker_pb2.VALUES
         index = [name for name, column in columns.items() if column.form == worker_pb2.INDEX]
         transforms, self._normalize = compile_transforms(options.transform or {}, self._fields, index)
@@ -83,14 +84,16 @@ class Contents:
         for name in self._normalize:
             self._check_one_range(name, index, transforms)
             columns[name].one_dtype = True
-        arrays = [name for name in names if self._is_array(columns[name])]
+        arrays = [
+            name for name, field in self._fields.items() if field.kind == Field.ARRAY or decodes(columns[name], field)
+        ]
         self._pad_values: dict[str, float] = {}
-        sized = [name for name in arrays if self._fields[name].shape or name in images]
+        sized = [name for name in arrays if self._schemas[name].source_shape or name in images]
         self._cast = self._each("dtype", options.dtype, sized or arrays, arrays)
         if not isinstance(options.dtype, Mapping):
             self._cast = {name: dtype for name, dtype in self._cast.items() if not self._would_round(name, dtype)}
         self._set_padding(columns, sized)
-        mask_errors = _choose("on_error", options.on_error, ("raise", "mask")) == "mask"
+        mask_errors = choice("on_error", options.on_error, ("raise", "mask")) == "mask"
         self.spec = BatchSpec(columns=columns.values(), transforms=transforms, mask_errors=mask_errors)
 
     def open_delivery(self) -> Delivery:
@@ -101,18 +104,8 @@ class Contents:
         shared = self._options.transport == "auto"
         return Fetcher(cluster, self._view, self.spec, place=place, shared=shared, timeout=self.timeout)
 
-    def truncation(self, name: str) -> int | None:
-        """The length to which a transform cuts a field."""
-        operations = [op for each in self.spec.transforms if name in each.fields for op in each.operations]
-        return min((op.truncate.length for op in operations if op.HasField("truncate")), default=None)
-
-    def _is_array(self, column: Column) -> bool:
-        field = self._fields[column.name]
-        return field.kind == Field.ARRAY or decodes(column, field)
-
     def _dtype(self, name: str) -> np.dtype[Any]:
-        """What the workers deliver. Where only a sample can show that, it is the likeliest."""
-        return np.dtype(self._schemas[name].dtype or self._fields[name].dtype or np.uint8)
+        return np.dtype(self._schemas[name].likely_dtype)
 
     def _check_one_range(self, name: str, index: list[str], transforms: list[Transform]) -> None:
         """Normalize has one scale, so it cannot serve a mix of 0..255 and 0..1."""
@@ -140,13 +133,17 @@ class Contents:
 
     def _set_padding(self, columns: dict[str, Column], sized: list[str]) -> None:
         options = self._options
-        varying = [name for name in sized if -1 in self._fields[name].shape or not self._fields[name].shape] or sized
+        varying = [
+            name for name in sized if -1 in self._schemas[name].source_shape or not self._schemas[name].source_shape
+        ] or sized
         for name, sizes in self._each("pad_to", options.pad_to, varying, sized).items():
-            columns[name].padding.to.extend(_size("pad_to", size) for size in np.atleast_1d(sizes).tolist())
+            columns[name].padding.to.extend(
+                integer("pad_to", size, 1, _MAX_SIZE) for size in np.atleast_1d(sizes).tolist()
+            )
         for name, multiple in self._each("pad_multiple", options.pad_multiple, varying, sized).items():
-            columns[name].padding.multiple = _size("pad_multiple", multiple)
+            columns[name].padding.multiple = integer("pad_multiple", multiple, 1, _MAX_SIZE)
         for name, side in self._each("pad_side", options.pad_side, sized, sized).items():
-            columns[name].padding.left = _choose("pad_side", side, ("right", "left")) == "left"
+            columns[name].padding.left = choice("pad_side", side, ("right", "left")) == "left"
         padded = dict.fromkeys([*varying, *(name for name in sized if columns[name].padding.to)])
         plain = [name for name in padded if not is_annotation(name) and columns[name].form != worker_pb2.INDEX]
         if isinstance(options.pad_value, numbers.Real):
@@ -155,15 +152,15 @@ class Contents:
         for name, value in self._each("pad_value", options.pad_value, plain, sized).items():
             self._set_pad_value(columns[name], value)
         for name in sized:
-            self._pad_values.setdefault(name, Pad.of(columns[name], self._fields[name]).value)
+            self._pad_values.setdefault(name, Pad.of(columns[name], self._schemas[name]).value)
 
     def _check_not_meant(self, column: Column, value: float, alone: bool) -> None:
         """One pad_value passes over this column. ValueError if it may well have been meant for it."""
-        name, field, role = column.name, self._fields[column.name], role_of(column.name)
-        usual = Pad.of(column, field).value
+        name, schema, role = column.name, self._schemas[column.name], role_of(column.name)
+        usual = Pad.of(column, schema).value
         if value == usual or role is Role.LABELS or name.endswith("_mask"):
             return
-        pixels = field.kind == Field.IMAGE or len(field.shape) > 1
+        pixels = schema.kind == Field.IMAGE or len(schema.source_shape) > 1
         ignore_index = value == 255 or value < 0
         if (pixels and ignore_index) or (alone and (pixels or role not in MASKS)):
             raise ValueError(
@@ -180,7 +177,7 @@ class Contents:
         if name in self._normalize:
             return  # the value is that of normalized pixels, so it is set on arrival
         stored = self._dtype(name)
-        widens = Pad.of(column, self._fields[name]).value < 0  # as labels do
+        widens = Pad.of(column, self._schemas[name]).value < 0  # as labels do
         if not (fits(self._pad_values[name], stored) or name in self._cast or widens):
             raise ValueError(
                 f"pad_value is {value}, which {name!r}, a {stored}, cannot hold; give each field its own value, "
@@ -190,15 +187,3 @@ class Contents:
             column.padding.integer = int(self._pad_values[name])
         else:
             column.padding.real = number
-
-
-def _choose(option: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    if not isinstance(value, str | int) or value not in choices:
-        raise ValueError(f"{option} is {value!r}; expected one of {', '.join(map(repr, choices))}")
-    return value
-
-
-def _size(option: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or not 1 <= operator.index(value) < 2**31:
-        raise ValueError(f"{option} is {value!r}; expected an integer from 1 to 2^31 - 1")
-    return operator.index(value)

@@ -5,14 +5,20 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from shardfeed.batch import Batch
-from shardfeed.collate.batches import Assembler
 from shardfeed.errors import ShardfeedError, UnavailableError
+from shardfeed.loader.pipeline import Pipeline
 from shardfeed.order.steps import Steps
 
 DEPTH = 4
+# Steps are fetched several at a time, so that a request's fixed cost is shared by about this much data.
+# With 8 MiB, that cost was half of all the work.
+_CHUNK_BYTES = 32 << 20
+CHUNK_STEPS = 128
+_CHUNK_ROWS = 1 << 15
 _MOST_BYTES_IN_FLIGHT = 1 << 30
 _BLOCKS_AHEAD = 2
 _JOIN_SECONDS = 5.0
@@ -25,7 +31,6 @@ class Chunk:
     steps: Steps | None  # None for an epoch with nothing left in it, or a failure to plan
     last: bool  # of its epoch
     batches: deque[Batch] = field(default_factory=deque)
-    bad: dict[int, str] = field(default_factory=dict)  # by entry of `steps`
     error: Exception | None = None
     done: bool = False
 
@@ -37,9 +42,10 @@ class Prefetcher:
     """
 
     def __init__(
-        self, blocks: Iterator[tuple[Steps | None, bool]], assembler: Assembler, stage: Callable[[Batch], Batch]
+        self, blocks: Iterator[tuple[Steps | None, bool]], pipeline: Pipeline, stage: Callable[[Batch], Batch]
     ) -> None:
-        self._assembler = assembler
+        self._pipeline = pipeline
+        self._step_bytes = 0.0  # of a recent batch, or 0 before the first
         self._stage = stage
         self._planned: deque[Chunk] = deque()
         self._chunks: deque[Chunk] = deque()
@@ -53,7 +59,21 @@ class Prefetcher:
         for thread in self._threads:
             thread.start()
 
-    def take(self) -> Chunk:
+    def epoch(self, waiting: Callable[[], AbstractContextManager[None]] = nullcontext) -> Iterator[Batch]:
+        """The staged batches up to the next end of an epoch. Each wait for more lies within a `waiting()`."""
+        while True:
+            with waiting():
+                chunk = self._take()
+            if chunk.last and chunk.batches and not chunk.error and (receipt := chunk.batches[-1].receipt):
+                receipt.ends_epoch = True
+            while chunk.batches:
+                yield chunk.batches.popleft()
+            if chunk.error:
+                raise chunk.error
+            if chunk.last:
+                return
+
+    def _take(self) -> Chunk:
         """The next chunk. Every fetch has a deadline of its own."""
         with self._can_take:
             while not (self._chunks and self._chunks[0].done):
@@ -97,7 +117,7 @@ class Prefetcher:
 
     def _has_work(self) -> bool:
         count = len(self._chunks)
-        return bool(self._planned) and count < DEPTH and count * self._assembler.step_bytes < _MOST_BYTES_IN_FLIGHT
+        return bool(self._planned) and count < DEPTH and count * self._step_bytes < _MOST_BYTES_IN_FLIGHT
 
     def _fetch(self) -> None:
         while self._fetch_one():
@@ -125,7 +145,7 @@ class Prefetcher:
 
     def _cut(self) -> Chunk:
         block = self._planned[0]
-        if block.steps and (count := self._assembler.chunk_steps(block.steps)) < len(block.steps):
+        if block.steps and (count := self._chunk_steps(block.steps)) < len(block.steps):
             # Equal shares, so that no chunk is left with a step or two.
             count = -(-len(block.steps) // -(-len(block.steps) // count))
             first, block.steps = block.steps[:count], block.steps[count:]
@@ -133,16 +153,25 @@ class Prefetcher:
         self._can_plan.notify()
         return self._planned.popleft()
 
-    def _fill(self, chunk: Chunk, steps: Steps, first_entry: int = 0) -> None:
+    def _chunk_steps(self, steps: Steps) -> int:
+        """The most of these steps to fetch at once."""
+        by_rows = _CHUNK_ROWS * len(steps) / len(steps.positions)
+        return max(1, int(min(CHUNK_STEPS, _CHUNK_BYTES / self._step_bytes, by_rows))) if self._step_bytes else 1
+
+    def _fill(self, chunk: Chunk, steps: Steps) -> None:
         try:
-            batches, bad = self._assembler.batches(steps, self._stop)
+            batches = self._pipeline.batches(steps, self._stop)
         except (ShardfeedError, ValueError) as error:
             if len(steps) == 1 or isinstance(error, UnavailableError) or self._stop.is_set():
                 raise
         else:
-            chunk.bad |= {first_entry + entry: cause for entry, cause in bad.items()}
+            self._step_bytes = 1 + (_size(batches[0]) + _size(batches[-1])) / 2
             chunk.batches.extend(map(self._stage, batches))
             return
         # An error belongs to one step, whatever steps happened to be fetched with it.
-        for index, entry in enumerate(steps.bounds[:-1].tolist()):
-            self._fill(chunk, steps[index : index + 1], entry)
+        for index in range(len(steps)):
+            self._fill(chunk, steps[index : index + 1])
+
+
+def _size(batch: Batch) -> int:
+    return sum(getattr(value, "nbytes", None) or sum(map(len, value)) for value in batch.values())

@@ -13,10 +13,12 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
-from shardfeed.collate.batches import Assembler
-from shardfeed.loader.options import ContentOptions, Contents
+from shardfeed.collate.batches import padded_batches
+from shardfeed.collate.columns import JoinedColumn
+from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.order.steps import Steps
-from shardfeed.transport.fetcher import Fetched, Fetcher
+from shardfeed.transport.fetcher import Fetcher
+from shardfeed.transport.step_rows import fetch_steps
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BatchSpec, Column
@@ -30,11 +32,12 @@ def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
     """One batch. A random transform draws by the sample's position, so the result is the same each time."""
     if not len(positions):
         raise ValueError("positions is empty; expected at least one")
-    contents = Contents(view, ContentOptions(**options))
+    recipe = BatchRecipe(view, BatchOptions(**options))
     bounds = np.array([0, len(positions)])
     steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
-    with closing(contents.open_delivery()) as delivery:
-        batches, _ = Assembler(contents.fetcher(cluster)).batches(steps, _NEVER)
+    with closing(recipe.open_delivery()) as delivery:
+        steps, fetched, _ = fetch_steps(recipe.fetcher(cluster), steps, _NEVER)
+        batches = padded_batches(steps, fetched, cluster.slots, None)
         [batch] = delivery.deliver(map(delivery.stage, batches))
     return batch
 
@@ -44,7 +47,8 @@ def column(cluster: Cluster, view: View, field: str, positions: Ints) -> Array:
     fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field)]))
     if view.fields[field].kind == Field.ARRAY:
         return _scalars(fetcher, positions, view.fields[field].dtype)
-    return np.array(_texts(fetcher, positions), object)
+    values = JoinedColumn.texts if view.fields[field].kind == Field.TEXT else JoinedColumn.items
+    return np.array([value for piece in _pieces(fetcher, positions) for value in values(piece)], object)
 
 
 def lengths(
@@ -79,18 +83,15 @@ def indexed_lengths(
 
 def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
     """The samples' own keys or file names."""
-    return _texts(Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)])), positions)
+    fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)]))
+    return [key for piece in _pieces(fetcher, positions) for key in piece.texts()]
 
 
-def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[Fetched]:
+def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[JoinedColumn]:
     for start in range(0, len(positions), _ROWS_AT_ONCE):
-        yield fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], stop)
+        yield JoinedColumn(fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], stop), 0)
 
 
 def _scalars(fetcher: Fetcher, positions: Ints, dtype: str, stop: threading.Event = _NEVER) -> Array:
-    pieces = [fetcher.join(fetched, 0).end_to_end() for fetched in _pieces(fetcher, positions, stop)]
+    pieces = [piece.end_to_end() for piece in _pieces(fetcher, positions, stop)]
     return np.concatenate([np.empty(0, dtype), *pieces])
-
-
-def _texts(fetcher: Fetcher, positions: Ints) -> list[Any]:
-    return [text for fetched in _pieces(fetcher, positions) for text in fetcher.items(fetched, 0)]

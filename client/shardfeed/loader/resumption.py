@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from shardfeed.cluster.client import Cluster
 from shardfeed.job.ranks import Placement
-from shardfeed.order.offset import NO_OFFSET, Offset, Stop, offset_after, repeats, stop_at
+from shardfeed.loader.position import IteratorProgress
+from shardfeed.order.offset import NO_OFFSET, Offset, Stop, offset_after, repeats
 from shardfeed.order.options import Order
-from shardfeed.order.steps import Cursor, Steps
+from shardfeed.order.steps import Cursor
 from shardfeed.views.base import View
 
 log = logging.getLogger("shardfeed")
@@ -20,31 +21,9 @@ log = logging.getLogger("shardfeed")
 _STREAM_OPTIONS = ("seed", "shuffle", "weights", "sampling", "partition")
 
 
-@dataclass(slots=True)
-class Reading:
-    """One iterator's progress. Each step is noted, and the rest is worked out only when someone asks."""
-
-    size: int
-    order: Order
-    offset: Offset
-    last: Cursor | tuple[Steps, int]
-
-    def move(self, steps: Steps, index: int) -> None:
-        self.last = steps, index
-
-    @property
-    def cursor(self) -> Cursor:
-        last = self.last
-        return last if isinstance(last, Cursor) else last[0].cursor(last[1])
-
-    @property
-    def stop(self) -> Stop:
-        return stop_at(self.size, self.order, self.offset, self.cursor)
-
-
 @dataclass
 class _Stream:
-    latest: dict[tuple[int, int], Reading | Stop] = field(default_factory=dict)  # by rank and world size
+    latest: dict[tuple[int, int], IteratorProgress | Stop] = field(default_factory=dict)  # by rank and world size
     announced: bool = False
 
 
@@ -52,8 +31,8 @@ _streams: weakref.WeakKeyDictionary[Cluster, dict[tuple[object, ...], _Stream]] 
 os.register_at_fork(after_in_child=_streams.clear)
 
 
-class Trail:
-    """One loader's link to the others. It sees them as they stood when it was made, so two made together agree."""
+class Predecessors:
+    """Where earlier loaders had stopped when one was made, so that two made together agree."""
 
     def __init__(self, cluster: Cluster, view: View, order: Order, job: str | None) -> None:
         self._size, settings = len(view), order.describe()
@@ -77,12 +56,14 @@ class Trail:
                 "To repeat them from the start, pass epoch=0"
             )
 
-    def begin(self, order: Order, placement: Placement, offset: Offset, start: Cursor) -> Reading:
-        """Makes this the reading that later loaders go on from."""
-        self._stream.latest[placement.rank, placement.world_size] = reading = Reading(self._size, order, offset, start)
-        return reading
+    def begin(self, order: Order, placement: Placement, offset: Offset, start: Cursor) -> IteratorProgress:
+        """Makes this the progress that later loaders go on from."""
+        self._stream.latest[placement.rank, placement.world_size] = progress = IteratorProgress(
+            self._size, order, offset, start
+        )
+        return progress
 
-    def end(self, placement: Placement, reading: Reading) -> None:
-        """Keeps two numbers in place of the reading, which holds arrays."""
-        if self._stream.latest[who := (placement.rank, placement.world_size)] is reading:
-            self._stream.latest[who] = reading.stop
+    def end(self, placement: Placement, progress: IteratorProgress) -> None:
+        """Keeps two numbers in place of the progress, which holds arrays."""
+        if self._stream.latest[who := (placement.rank, placement.world_size)] is progress:
+            self._stream.latest[who] = progress.stop

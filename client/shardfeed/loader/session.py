@@ -8,27 +8,23 @@ import itertools
 import logging
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
-from shardfeed.batch import Batch
+from shardfeed.batch import Batch, Receipt
 from shardfeed.cluster.client import Cluster
-from shardfeed.collate.batches import Assembler, too_many_bad
 from shardfeed.device.delivery import Delivery
 from shardfeed.errors import ConflictError
 from shardfeed.job import Job, Tally
 from shardfeed.job.ranks import Placement
 from shardfeed.job.stats import Meter
-from shardfeed.limits import MAX_BAD_IN_A_ROW
-from shardfeed.loader import random_access
-from shardfeed.loader.options import Contents
-from shardfeed.loader.prefetch import Chunk, Prefetcher
+from shardfeed.loader.options import BatchRecipe
+from shardfeed.loader.pipeline import BadStreak, Pipeline, open_plan
+from shardfeed.loader.prefetch import Prefetcher
 from shardfeed.order.offset import Offset
 from shardfeed.order.options import Order
-from shardfeed.order.plan import Plan
 from shardfeed.order.steps import Cursor, Steps
 from shardfeed.views.base import View
 
@@ -39,14 +35,6 @@ _STALE_LENGTH = (
     "Epoch %d was left unfinished after %d steps, which is an earlier epoch's len(). Under max_tokens or pack, epochs "
     "differ in length: ask len() for each"
 )
-
-
-def plan_of(cluster: Cluster, view: View, order: Order, offset: Offset, timeout: float, stop: threading.Event) -> Plan:
-    """A plan that reads its lengths from the cluster. Packing would drop a sample with none, so that is an error."""
-    lengths = functools.partial(
-        random_access.lengths, cluster, view, strict=bool(order.pack), timeout=timeout, stop=stop
-    )
-    return Plan(view, order, lengths, offset)
 
 
 class Session:
@@ -60,28 +48,28 @@ class Session:
         offset: Offset,
         placement: Placement,
         name: str | None,
-        contents: Contents,
+        recipe: BatchRecipe,
         delivery: Delivery,
     ) -> None:
         self.pid = os.getpid()
-        self.job = Job(cluster, view, order, offset, placement, name, contents.timeout)
+        self.job = Job(cluster, view, order, offset, placement, name, recipe.timeout)
         self.order = dataclasses.replace(order, seed=self.job.seed)
         self.placement, self._rank = placement, placement.rank
         self._closed = threading.Event()
         self._plan_at = functools.partial(
-            plan_of, cluster, view, self.order, timeout=contents.timeout, stop=self._closed
+            open_plan, cluster, view, self.order, timeout=recipe.timeout, stop=self._closed
         )
         self._plan = self._plan_at(offset)
-        fetcher = contents.fetcher(cluster, (placement.rank, placement.world_size))
+        fetcher = recipe.fetcher(cluster, (placement.rank, placement.world_size))
         self.meter = Meter(fetcher.costs)
-        self._assembler = Assembler(fetcher, self.order)
+        self._pipeline = Pipeline(fetcher, self.order)
         self._delivery = delivery
         self._prefetcher: Prefetcher | None = None
         self._stopped: list[Prefetcher] = []
         self._next: Cursor | None = None  # where the prefetcher stands, if that is between two iterators
         self._unreported: Cursor | None = None  # the start of an epoch whose last batch is out, but not its end
         self._first_count: int | None = None
-        self._bad_in_a_row = 0
+        self._bad_streak = BadStreak()
         if not (order.max_tokens or order.pack):  # those would have to plan the whole epoch
             self.job.steps = self.count(0)
         self.job.meter = self.meter
@@ -118,42 +106,37 @@ class Session:
     def peek(self, cursor: Cursor) -> Batch:
         """The batch at `cursor`, or the next epoch's first if none is left."""
         with ExitStack() as stack:
-            prefetcher = Prefetcher(self._blocks(cursor, one_step=True), self._assembler, self._delivery.stage)
+            prefetcher = Prefetcher(self._blocks(cursor, one_step=True), self._pipeline, self._delivery.stage)
             stack.callback(prefetcher.join)
             stack.callback(prefetcher.stop)
-            with self.meter.waiting():
-                chunk = prefetcher.take()
-        if chunk.error:
-            raise chunk.error
-        [batch] = self._delivery.deliver(iter(chunk.batches))
+            staged = next(prefetcher.epoch(self.meter.waiting))
+        staged.receipt = None
+        [batch] = self._delivery.deliver(iter([staged]))
         return batch
 
-    def epoch(self, start: Cursor, moved: Callable[[Steps, int], None]) -> Generator[Batch, None, None]:
-        """The batches from `start` to the end of its epoch. `moved` is told of each just before it is handed over."""
+    def epoch(self, start: Cursor) -> Generator[tuple[Batch, Receipt], None, None]:
+        """The batches from `start` to the end of its epoch, each with the receipt that it carried."""
         self._report_end()
         if self._prefetcher is None or self._next != start:
             self._stop_fetching()
-            self._prefetcher = Prefetcher(self._blocks(start), self._assembler, self._delivery.stage)
+            self._prefetcher = Prefetcher(self._blocks(start), self._pipeline, self._delivery.stage)
         prefetcher, job = self._prefetcher, self.job
         self._next = None
         self.meter.started = self.meter.started or self.meter.clock()
         self.meter.ended = 0.0
         tally = job.begin(start.epoch, start.step)
-        # Delivery may look ahead, so what is known of a step waits here until its batch comes out.
-        taken: deque[tuple[Chunk, int]] = deque()
         try:
-            for batch in self._delivery.deliver(self._taken(prefetcher, taken)):
-                chunk, index = taken.popleft()
+            for batch in self._delivery.deliver(prefetcher.epoch(self.meter.waiting)):
                 if job.failure:
                     raise job.failure
-                assert chunk.steps
-                self._count(tally, chunk, index, batch)
-                moved(chunk.steps, index)
-                if chunk.last and index == len(chunk.steps) - 1:
+                receipt, batch.receipt = batch.receipt, None
+                assert receipt
+                self._count(tally, batch, receipt)
+                if receipt.ends_epoch:
                     # Lightning takes len(loader) batches and never asks for one more.
                     self._next, self._unreported = Cursor(start.epoch + 1), start
                     job.reach_end(self._dropped(start))
-                yield batch
+                yield batch, receipt
             self._next, self._unreported = Cursor(start.epoch + 1), start
             self._report_end()
         finally:
@@ -173,7 +156,7 @@ class Session:
             prefetcher.join()
 
     def _on_plan(self, cursor: Cursor) -> bool:
-        """Whether steps of this run's size lead from the epoch's start to `cursor`."""
+        """Whether steps of this session's size lead from the epoch's start to `cursor`."""
         epoch, step = cursor.epoch, cursor.step
         return not step or (
             step <= self.count(epoch) and self._plan.seek(epoch, step, self.job.epoch_seed(epoch)) == cursor
@@ -206,42 +189,15 @@ class Session:
             if not one_step:
                 yield held, True
 
-    def _taken(self, prefetcher: Prefetcher, taken: deque[tuple[Chunk, int]]) -> Iterator[Batch]:
-        while True:
-            with self.meter.waiting():
-                chunk = prefetcher.take()
-            for index in range(len(chunk.batches)):
-                taken.append((chunk, index))
-                yield chunk.batches.popleft()
-            if chunk.error:
-                raise chunk.error
-            if chunk.last:
-                return
-
-    def _count(self, tally: Tally, chunk: Chunk, index: int, batch: Batch) -> None:
-        assert chunk.steps
-        rows = len(batch.valid)
-        delivered = int(np.count_nonzero(batch.valid))
-        bad = 0
-        if chunk.bad:
-            for entry in range(*chunk.steps.bounds[index : index + 2]):
-                if cause := chunk.bad.get(entry):
-                    bad += 1
-                    self._note_bad(tally, cause)
-                elif chunk.steps.valid[entry]:
-                    self._bad_in_a_row = 0
-        else:
-            self._bad_in_a_row = 0
+    def _count(self, tally: Tally, batch: Batch, receipt: Receipt) -> None:
+        delivered, bad = int(np.count_nonzero(batch.valid)), 0
+        for cause in self._bad_streak.causes(receipt.faults):
+            bad += 1
+            tally.bad.append(cause)
+            self.meter.bad_samples += 1
+            if self.meter.bad_samples <= _LOGGED_BAD_SAMPLES:
+                log.warning("A bad sample became a filler row: %s", cause)
         tally.step = batch.step + 1
         tally.delivered += delivered
-        tally.filler += max(0, rows - delivered - bad)  # one row may stand for a whole step of bad samples
+        tally.filler += max(0, len(batch.valid) - delivered - bad)  # one row may stand for a whole step of bad samples
         self.meter.samples += delivered
-
-    def _note_bad(self, tally: Tally, cause: str) -> None:
-        tally.bad.append(cause)
-        self.meter.bad_samples += 1
-        self._bad_in_a_row += 1
-        if self.meter.bad_samples <= _LOGGED_BAD_SAMPLES:
-            log.warning("A bad sample became a filler row: %s", cause)
-        if self._bad_in_a_row >= MAX_BAD_IN_A_ROW:
-            raise too_many_bad(cause)

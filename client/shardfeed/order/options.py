@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.arguments import choice, integer
 from shardfeed.arrays import Array
 from shardfeed.schema import sequences
 from shardfeed.v1 import order_pb2
@@ -59,15 +60,15 @@ class Order:
     """The multiple to which batches are padded, which `max_tokens` counts."""
 
     def __post_init__(self) -> None:
-        plain = {name: _choice(name, getattr(self, name), choices) for name, choices in _CHOICES.items()}
+        plain = {name: choice(name, getattr(self, name), choices) for name, choices in _CHOICES.items()}
         ranges = {name: (1, limit) for name, limit in _COUNTS.items()}
         ranges |= {"seed": (0, 2**64 - 1), "pack_separator": (-(2**63), 2**63 - 1)}
         for name, (low, high) in ranges.items():
             if (value := getattr(self, name)) is not None:
-                plain[name] = _integer(name, value, low, high)
-        plain["world_size"] = _integer("world_size", self.world_size, 1, _MAX_WORLD_SIZE)
-        plain["length_multiple"] = _integer("length_multiple", self.length_multiple, 1, 2**30)
-        plain |= {name: _choice(name, getattr(self, name), (False, True)) for name in ("wrap", "pack_overlap")}
+                plain[name] = integer(name, value, low, high)
+        plain["world_size"] = integer("world_size", self.world_size, 1, _MAX_WORLD_SIZE)
+        plain["length_multiple"] = integer("length_multiple", self.length_multiple, 1, 2**30)
+        plain |= {name: choice(name, getattr(self, name), (False, True)) for name in ("wrap", "pack_overlap")}
         plain |= {"epoch_size": _epoch_size(self.epoch_size), "weights": _weights(self.weights)}
         if self.bucket_by is not None and not (isinstance(self.bucket_by, str) and self.bucket_by):
             raise TypeError(f"bucket_by is {self.bucket_by!r}; expected a field's name")
@@ -234,20 +235,6 @@ class Order:
         )
 
 
-def _choice(name: str, value: object, choices: tuple[bool | str | None, ...]) -> Any:
-    if not isinstance(value, str | int | np.bool_ | None) or value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
-    return next(choice for choice in choices if choice == value)
-
-
-def _integer(name: str, value: object, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} is {value!r}; expected an integer")
-    if not low <= int(value) <= high:
-        raise ValueError(f"{name} is {value}; expected {low} to {high}")
-    return int(value)
-
-
 def _epoch_size(value: object) -> int | float | None:
     if isinstance(value, float | np.floating):
         if not 0 < value <= _MAX_PASSES:
@@ -256,7 +243,7 @@ def _epoch_size(value: object) -> int | float | None:
                 "or an int to count samples"
             )
         return float(str(value))
-    return None if value is None else _integer("epoch_size", value, 1, MAX_PLACE)
+    return None if value is None else integer("epoch_size", value, 1, MAX_PLACE)
 
 
 def _weights(value: object) -> Array | None:

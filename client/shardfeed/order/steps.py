@@ -1,4 +1,4 @@
-"""What a plan yields: runs of one rank's steps, and the points between them."""
+"""What a plan yields: blocks of one rank's steps, and the points between them."""
 
 from __future__ import annotations
 

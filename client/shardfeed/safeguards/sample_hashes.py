@@ -12,8 +12,8 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.cluster.client import Cluster
+from shardfeed.collate.columns import JoinedColumn
 from shardfeed.loader import random_access
-from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
@@ -41,9 +41,9 @@ def of_samples(cluster: Cluster, view: View, fields: Iterable[str], positions: I
         column = Column(name=name, form=worker_pb2.ENCODED if field.kind == Field.IMAGE else worker_pb2.VALUES)
         fetcher = Fetcher(cluster, view, BatchSpec(columns=[column]))
         for rows in _pieces(cluster, view, name, positions):
-            joined = fetcher.join(fetcher.fetch(positions[rows], threading.Event()), 0)
+            joined = JoinedColumn(fetcher.fetch(positions[rows], threading.Event()), 0)
             if field.kind == Field.ARRAY:
-                arrays = joined.padded(np.arange(len(rows) + 1), Pad.of(column, field), fetcher.pool)
+                arrays = joined.padded(np.arange(len(rows) + 1), fetcher.pool)
                 sums[rows] += hashes(_array(alone[0]) for alone in arrays)
             else:
                 sums[rows] += hashes(joined.items())
@@ -58,7 +58,7 @@ def _scalars(cluster: Cluster, view: View, name: str, positions: Ints) -> Iterat
         while len(rows) and (fetched := fetcher.fetch(positions[rows], threading.Event())).bad:
             rows = np.delete(rows, list(fetched.bad))
         if len(rows):
-            yield rows, fetcher.join(fetched, 0).end_to_end()
+            yield rows, JoinedColumn(fetched, 0).end_to_end()
 
 
 def _pieces(cluster: Cluster, view: View, name: str, positions: Ints) -> Iterator[Ints]:

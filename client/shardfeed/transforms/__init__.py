@@ -5,12 +5,12 @@ Each only describes work: workers do it, except for `Normalize`, which runs on a
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from shardfeed.arguments import integer
 from shardfeed.schema.casts import dtype_name
 from shardfeed.transforms.checks import check_operation, to_argument
 from shardfeed.transforms.normalize import Normalize, coefficients
@@ -267,11 +267,7 @@ def _split(key: object, given: Any) -> tuple[list[WorkerOperation], Normalize | 
 
 
 def _count(argument: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{argument} is {value!r}, expected an integer")
-    if not 0 <= value < 2**32:
-        raise ValueError(f"{argument} is {value}, expected a size that is neither negative nor past 32 bits")
-    return operator.index(value)
+    return integer(argument, value, 0, 2**32 - 1)
 
 
 def _counts(argument: str, values: Any, lengths: tuple[int, ...]) -> list[int]:

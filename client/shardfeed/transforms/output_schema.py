@@ -13,6 +13,7 @@ from shardfeed.schema.roles import MASKS, Role, role_of
 from shardfeed.transforms.checks import MAX_OPERATIONS, check_operation, kind_of, needs_images
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation, Transform
+from shardfeed.v1.worker_pb2 import INDEX, BatchSpec
 
 # Rows of boxes or points have up to this many columns: four corners and a class.
 _MOST_COORDINATES = 9
@@ -54,6 +55,14 @@ class Schema:
     may_be_mask: bool = False
     guessed: bool = False
     """Nothing but its number of dimensions says that this array is an image."""
+    source_dtype: str = ""
+    source_shape: tuple[int, ...] = ()
+    """What the field was made from. That tells sequences and classes, which a crop or a cast leaves what they are."""
+
+    @property
+    def likely_dtype(self) -> str:
+        """Its dtype or, where only a sample can show that, the best guess."""
+        return self.dtype or self.source_dtype or "uint8"
 
     @property
     def channels(self) -> int:
@@ -84,7 +93,12 @@ def output_schema(
     """
     if len(operations) > MAX_OPERATIONS:
         raise ValueError(f"a transform has {len(operations)} operations, expected at most {MAX_OPERATIONS}")
-    stages = [[_as_read(name, fields, name in index) for name in fields]]
+    stages = [
+        [
+            replace(_as_read(name, fields, name in index), source_dtype=field.dtype, source_shape=tuple(field.shape))
+            for name, field in fields.items()
+        ]
+    ]
     for operation in operations:
         check_operation(operation)
         stages.append(_after(operation, stages[-1]))
@@ -102,6 +116,19 @@ def batch_schema(
         group = output_schema({name: fields[name] for name in transform.fields}, index, transform.operations)[-1]
         schemas |= {schema.name: schema for schema in group}
     return schemas
+
+
+def column_schemas(spec: BatchSpec, fields: Sequence[Field]) -> list[Schema]:
+    """Each of a spec's columns as the workers deliver it, given the field that each reads."""
+    named = {column.name: field for column, field in zip(spec.columns, fields, strict=True)}
+    schemas = batch_schema(named, [column.name for column in spec.columns if column.form == INDEX], spec.transforms)
+    return [schemas[column.name] for column in spec.columns]
+
+
+def truncation(spec: BatchSpec, name: str) -> int | None:
+    """The length to which a spec's transforms cut a field."""
+    operations = [op for each in spec.transforms if name in each.fields for op in each.operations]
+    return min((op.truncate.length for op in operations if op.HasField("truncate")), default=None)
 
 
 def check_image(title: str, schema: Schema) -> None:

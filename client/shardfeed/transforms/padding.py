@@ -10,6 +10,7 @@ import numpy as np
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
 from shardfeed.schema.roles import IGNORED_LABEL, LABELS, Role, role_of
+from shardfeed.transforms.output_schema import Arrangement, Schema
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import INDEX, Column
 
@@ -44,17 +45,17 @@ class Pad:
     """Samples of different dtypes may not share a batch."""
 
     @classmethod
-    def of(cls, column: Column, field: Field) -> Pad:
+    def of(cls, column: Column, schema: Schema) -> Pad:
         padding = column.padding
         given = padding.WhichOneof("value")
-        role, ignorable = role_of(column.name), _is_ignorable(column, field)
+        role, ignorable = role_of(column.name), _is_ignorable(column, schema)
         usual = IGNORED_LABEL if ignorable else int(role in (Role.SPECIAL_MASK, Role.PADDING_MASK))
         value = getattr(padding, given) if given else usual
-        varying = [axis for axis, size in enumerate(field.shape) if size < 0]
-        sequence = varying == [0] and not field.channels_last
+        varying = [axis for axis, size in enumerate(schema.source_shape) if size < 0]
+        sequence = varying == [0] and schema.layout is not Arrangement.HWC
         filler: float | None = 0 if role is Role.LOSS_MASK else None
         # Floats of a fixed size go to a loss that has no ignored value, and would be trained towards -100.
-        if ignorable and (varying or "float" not in field.dtype):
+        if ignorable and (varying or "float" not in schema.source_dtype):
             filler = value if role is Role.TAGS else ignored_label(value)
         to, multiple = tuple(padding.to), padding.multiple or 1
         return cls(column.name, value, to, multiple, padding.left, sequence, filler, column.one_dtype)
@@ -99,12 +100,12 @@ class Pad:
         return longest
 
 
-def _is_ignorable(column: Column, field: Field) -> bool:
+def _is_ignorable(column: Column, schema: Schema) -> bool:
     """Whether the column holds targets among which -100 means that there is none."""
     role = role_of(column.name)
-    if field.kind == Field.IMAGE:
+    if schema.kind == Field.IMAGE:
         return role in (Role.LABELS, Role.TAGS) and column.form == INDEX
-    classes = "int" in field.dtype
+    classes = "int" in schema.source_dtype
     if role is Role.TAGS:
-        return classes and -1 in field.shape and (len(field.shape) == 1 or column.form == INDEX)
+        return classes and -1 in schema.source_shape and (len(schema.source_shape) == 1 or column.form == INDEX)
     return role is Role.LABELS and (classes or column.name.lower() == LABELS)

@@ -22,9 +22,8 @@ from shardfeed.errors import BusyError, DataError, ShardfeedError, UnavailableEr
 from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.makers import Makers, Versions
-from shardfeed.transport.parts import AskedRows
-from shardfeed.transport.parts import Part as Part
-from shardfeed.transport.retries import Want, Wants
+from shardfeed.transport.parts import AskedRows, Part
+from shardfeed.transport.retries import Attempts, PendingRows
 from shardfeed.v1.worker_pb2 import ReadReply, ReadRequest, ReadSpec
 
 # A worker that answers pings but not requests is passed over, if there is another, after this long or ten times the
@@ -85,7 +84,7 @@ class _Call:
     """One request to one worker."""
 
     peer: Peer
-    want: Want
+    pending: PendingRows
     has_spare: bool
     steps: Sequence[int] = ()
     buffer: Array | None = None
@@ -129,44 +128,44 @@ class Reader:
 
         A worker on this host that gives all the rows pads them too, by the sizes in `steps`.
         """
-        wants = Wants(rows)
+        attempts = Attempts(rows)
         deadline = Deadline(self._timeout)
         retries = 0
-        while wants.waiting:
-            want, progress = wants.waiting.pop(), (len(wants.parts), len(wants.bad))
+        while attempts.waiting:
+            pending, progress = attempts.waiting.pop(), (len(attempts.parts), len(attempts.bad))
             try:
                 for table in self._tables:
                     table.refresh(deadline.left, urgent=retries > 0)
                 calls = self._divide(
-                    wants, want, steps if len(want.rows.places) == len(rows.places) else (), retries > 0
+                    attempts, pending, steps if len(pending.rows.places) == len(rows.places) else (), retries > 0
                 )
             except UnavailableError as error:
                 calls = []
-                wants.retry(want, str(error))
+                attempts.retry(pending, str(error))
             patience = max(_PATIENCE_SECONDS, 10 * self._usual_seconds) * 2**retries
             limit = max(deadline.left, min(self._timeout, _LAST_TRY_SECONDS))
             with fork_guard.calls:
-                outcomes = self._run(calls, patience, limit, retries)
+                outcomes = self._send(calls, patience, limit, retries)
             for call, outcome in outcomes:
-                self._note(wants, call, outcome)
-            if (len(wants.parts), len(wants.bad)) != progress:
+                self._note(attempts, call, outcome)
+            if (len(attempts.parts), len(attempts.bad)) != progress:
                 deadline = Deadline(self._timeout)
-            if wants.setbacks:
+            if attempts.setbacks:
                 if deadline.passed():
-                    raise self._timed_out(*wants.setbacks[0], routed=bool(calls))
+                    raise self._timed_out(*attempts.setbacks[0], routed=bool(calls))
                 backoff = min(_FIRST_BACKOFF_SECONDS * 2**retries, _LONGEST_BACKOFF_SECONDS, deadline.left)
                 if stop.wait(backoff if retries else 0):
                     raise ShardfeedError("the read was stopped")
                 retries = min(retries + 1, 16)
-                wants.setbacks.clear()
-        return wants.parts, wants.bad
+                attempts.setbacks.clear()
+        return attempts.parts, attempts.bad
 
-    def _note(self, wants: Wants, call: _Call, outcome: Part | Exception) -> None:
+    def _note(self, attempts: Attempts, call: _Call, outcome: Part | Exception) -> None:
         if isinstance(outcome, Exception):
-            wants.failed(call.want, call.peer, outcome)
+            attempts.failed(call.pending, call.peer, outcome)
             return
         difference = self._difference(call.peer, outcome.reply)
-        storage_failed = wants.answered(call.want, call.peer, outcome, difference)
+        storage_failed = attempts.answered(call.pending, call.peer, outcome, difference)
         if difference or storage_failed:
             self._pass_over(call.peer, math.inf if difference else time.monotonic() - call.started)
 
@@ -181,26 +180,26 @@ class Reader:
             )
         )
 
-    def _divide(self, wants: Wants, want: Want, steps: Sequence[int], retrying: bool) -> list[_Call]:
+    def _divide(self, attempts: Attempts, pending: PendingRows, steps: Sequence[int], retrying: bool) -> list[_Call]:
         """Decoded images go by shard even on this host, so that each worker caches only its own share."""
-        count = len(want.rows.places)
+        count = len(pending.rows.places)
         most = max(1, min(MAX_REQUEST_ROWS, int(MAX_REPLY_BYTES / 2 / self._row_bytes)))
-        anywhere = self._shared and not (self._decodes or retrying or want.asked) and count <= most
+        anywhere = self._shared and not (self._decodes or retrying or pending.asked) and count <= most
         if anywhere and (near := pick_near(self._tables)):
-            return [_Call(near, want, len(self._tables[0].complete()) > 1, steps)]
+            return [_Call(near, pending, len(self._tables[0].complete()) > 1, steps)]
         calls = []
-        ruled_out = functools.partial(wants.rules_out, want) if want.asked else None
-        for peer, taken, has_spare in route(self._tables, want.rows.ids, wants.began, ruled_out):
-            has_spare |= not want.patient
+        ruled_out = functools.partial(attempts.rules_out, pending) if pending.asked else None
+        for peer, taken, has_spare in route(self._tables, pending.rows.ids, attempts.began, ruled_out):
+            has_spare |= not pending.patient
             if peer is None:
-                wants.give_up(want[taken])
+                attempts.give_up(pending[taken])
             elif len(taken) == count <= most:
-                calls.append(_Call(peer, want, has_spare, steps if self._shared and peer.near else ()))
+                calls.append(_Call(peer, pending, has_spare, steps if self._shared and peer.near else ()))
             else:
-                calls += [_Call(peer, want[taken[at : at + most]], has_spare) for at in range(0, len(taken), most)]
+                calls += [_Call(peer, pending[taken[at : at + most]], has_spare) for at in range(0, len(taken), most)]
         return calls
 
-    def _run(
+    def _send(
         self, calls: list[_Call], patience: float, limit: float, retries: int
     ) -> list[tuple[_Call, Part | Exception]]:
         """Each call with its answer or its error. Each worker has one call at a time."""
@@ -227,7 +226,7 @@ class Reader:
         return outcomes
 
     def _request(self, call: _Call) -> ReadRequest:
-        rows, offer = call.want.rows, None
+        rows, offer = call.pending.rows, None
         if self._shared and call.peer.shares_memory is not False:
             call.buffer = self._pool.lease(min(MAX_REPLY_BYTES, int(1.5 * self._row_bytes * len(rows.places)) + 4096))
             slot = slot_of(call.buffer)
@@ -261,7 +260,7 @@ class Reader:
                 data = call.buffer[: reply.size]
         if reply.blocks:
             # It rises at once and falls slowly: a slot that is too small costs far more than one that is too large.
-            row_bytes = max(1.0, reply.size / (len(call.want.rows.places) - len(reply.bad)))
+            row_bytes = max(1.0, reply.size / (len(call.pending.rows.places) - len(reply.bad)))
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes + 0.25 * row_bytes)
         self._answered = True
         self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
@@ -273,7 +272,7 @@ class Reader:
             costs.disk_seconds += reply.disk_seconds
             costs.decode_seconds += reply.decode_seconds
             costs.transfer_seconds += max(0.0, seconds - reply.read_seconds - reply.decode_seconds)
-        return Part(call.want.rows.places, reply, data)
+        return Part(call.pending.rows.places, reply, data)
 
     def _fail(self, call: _Call, error: grpc.RpcError, retries: int) -> Exception:
         failure = from_rpc(error, call.peer.address)

@@ -11,10 +11,9 @@ import numpy as np
 from shardfeed.arrays import Ints, Seeds
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
-from shardfeed.collate.columns import Joined
-from shardfeed.errors import DataError
 from shardfeed.schema.fields import decodes
-from shardfeed.transforms.output_schema import batch_schema
+from shardfeed.transforms.output_schema import column_schemas
+from shardfeed.transforms.padding import Pad
 from shardfeed.transport.failover import Costs, Reader
 from shardfeed.transport.makers import Makers
 from shardfeed.transport.parts import AskedRows, Part
@@ -29,9 +28,22 @@ _SHORT_ROW_BYTES = 16
 
 
 @dataclass(frozen=True)
+class FetchedColumn:
+    """What one column of a reply holds."""
+
+    name: str
+    kind: Field.Kind
+    is_array: bool
+    dtype: str | None
+    """That of its values, if it is known ahead."""
+    pad: Pad
+
+
+@dataclass(frozen=True)
 class Fetched:
     """Rows as they came from the workers. The parts have the rows that are not in `bad`, which gives the causes."""
 
+    columns: Sequence[FetchedColumn]
     parts: list[Part]
     ids: Ints
     sources: Ints | None
@@ -47,7 +59,8 @@ class Fetched:
             owners, within = owners[origins[targets]], within[origins[targets]]
             parts += [parts[n].copies(within[owners == n], targets[owners == n]) for n in np.unique(owners).tolist()]
         bad = {row: cause for row, cause in self.bad.items() if origins[row] == row}
-        return Fetched(parts, self.ids[origins], None if self.sources is None else self.sources[origins], bad)
+        sources = None if self.sources is None else self.sources[origins]
+        return Fetched(self.columns, parts, self.ids[origins], sources, bad)
 
     def replacing(self, rows: Ints, others: Fetched) -> Fetched:
         """`others` take the places of `rows`, which are all the bad ones, in rising order."""
@@ -57,7 +70,7 @@ class Fetched:
             sources = self.sources.copy()
             sources[rows] = others.sources
         parts = [*self.parts, *(Part(rows[part.places], part.reply, part.data) for part in others.parts)]
-        return Fetched(parts, ids, sources, {int(rows[row]): cause for row, cause in others.bad.items()})
+        return Fetched(self.columns, parts, ids, sources, {int(rows[row]): cause for row, cause in others.bad.items()})
 
 
 class Fetcher:
@@ -78,17 +91,21 @@ class Fetcher:
         self.pool = cluster.slots
         self.costs = Costs()
         self._makers = Makers()
-        self.fields = [
+        self._fields = [
             Field(kind=Field.TEXT) if column.form == worker_pb2.KEYS else view.fields[column.name]
             for column in spec.columns
         ]
-        """The schema of each column."""
-        named = {column.name: field for column, field in zip(spec.columns, self.fields, strict=True)}
-        index = [column.name for column in spec.columns if column.form == worker_pb2.INDEX]
-        schemas = batch_schema(named, index, spec.transforms)
-        self._dtypes = [
-            schemas[column.name].dtype if column.form in (worker_pb2.VALUES, worker_pb2.INDEX) else None
-            for column in spec.columns
+        self._columns = [
+            FetchedColumn(
+                column.name,
+                field.kind,
+                field.kind == Field.ARRAY or decodes(column, field),
+                schema.dtype if column.form in (worker_pb2.VALUES, worker_pb2.INDEX) else None,
+                Pad.of(column, schema),
+            )
+            for column, field, schema in zip(
+                spec.columns, self._fields, column_schemas(spec, self._fields), strict=True
+            )
         ]
         self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
 
@@ -118,29 +135,11 @@ class Fetcher:
             given, faults = self._readers[found.branch].read(rows, () if mixed else steps, stop)
             parts += given
             bad |= faults
-        return Fetched(parts, ids, sources, dict(sorted(bad.items())))
-
-    def join(self, fetched: Fetched, column: int) -> Joined:
-        """One column's values."""
-        if fetched.bad:
-            raise DataError(next(iter(fetched.bad.values())))
-        return Joined(fetched.parts, column, len(fetched.ids), self.spec.columns[column].name, self._dtypes[column])
-
-    def items(self, fetched: Fetched, column: int) -> list[bytes] | list[str]:
-        """The values of a column that holds no arrays."""
-        items = self.join(fetched, column).items()
-        if self.fields[column].kind != Field.TEXT:
-            return items
-        name = self.spec.columns[column].name
-        try:
-            return [item.decode(errors="strict" if name else "surrogateescape") for item in items]
-        except UnicodeDecodeError as error:
-            sample = fetched.ids[items.index(bytes(error.object))]
-            raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
+        return Fetched(self._columns, parts, ids, sources, dict(sorted(bad.items())))
 
     def _reader(self, cluster: Cluster, branch: Branch, place: tuple[int, int], shared: bool, timeout: float) -> Reader:
         inputs, row_bytes, decoded = [], 0.0, False
-        for column, field in zip(self.spec.columns, self.fields, strict=True):
+        for column, field in zip(self.spec.columns, self._fields, strict=True):
             number, name = (0, "") if column.form == worker_pb2.KEYS else branch.fields[column.name]
             inputs.append(ReadSpec.Input(dataset=number, field=name))
             dataset = branch.datasets[number]

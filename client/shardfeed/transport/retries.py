@@ -25,7 +25,7 @@ from shardfeed.v1.worker_pb2 import BadSample
 
 
 @dataclass(frozen=True)
-class Want:
+class PendingRows:
     """Rows that are still to be read. The workers in `asked` have found fault with each of them.
 
     They keep the caller's order, since a reply that has all the rows is used as it lies.
@@ -36,82 +36,82 @@ class Want:
     patient: bool = True  # whether a worker that is not answering is waited for
     error: Exception | None = None  # to raise if no worker is left
 
-    def __getitem__(self, rows: Ints | list[int] | slice) -> Want:
+    def __getitem__(self, rows: Ints | list[int] | slice) -> PendingRows:
         return replace(self, rows=self.rows[np.array(rows) if isinstance(rows, list) else rows])
 
 
-class Wants:
+class Attempts:
     """The state of one read. It is over when `waiting` is empty: each row is then in `parts` or in `bad`."""
 
     def __init__(self, rows: AskedRows) -> None:
         self.began = time.monotonic()
-        self.waiting = [Want(rows)]
+        self.waiting = [PendingRows(rows)]
         self.parts: list[Part] = []
         self.bad: dict[int, str] = {}  # the cause, by place
         self.setbacks: list[tuple[AskedRows, str]] = []  # waiting rows that met a fault which may pass
 
-    def rules_out(self, want: Want, peer: Peer) -> bool:
+    def rules_out(self, pending: PendingRows, peer: Peer) -> bool:
         """Whether this worker is not to be asked for these rows."""
         away = peer.failed_at > self.began or peer.rest_until > time.monotonic()
-        return peer.address in want.asked or (away and not want.patient)
+        return peer.address in pending.asked or (away and not pending.patient)
 
-    def answered(self, want: Want, peer: Peer, answer: Part, difference: str) -> bool:
+    def answered(self, pending: PendingRows, peer: Peer, answer: Part, difference: str) -> bool:
         """Takes a reply, and says whether the worker's storage failed.
 
         With a `difference`, the worker has other code than the loader's. Only its word on its files then counts.
         """
         faults: defaultdict[int, list[int]] = defaultdict(list)
-        places = want.rows.places
+        places = pending.rows.places
         for sample in sorted(answer.reply.bad, key=lambda sample: sample.row):
             faults[sample.fault].append(sample.row)
             if sample.fault != BadSample.STORAGE and not (difference and sample.fault == BadSample.VALUE):
                 self.bad[int(places[sample.row])] = sample.message
-        asked = want.asked | {peer.address}
+        asked = pending.asked | {peer.address}
         if rows := faults[BadSample.FILE]:
-            self.waiting.append(Want(want[rows].rows, asked))
+            self.waiting.append(PendingRows(pending[rows].rows, asked))
         if (rows := faults[BadSample.VALUE]) and difference:
-            self.retry(want[rows], difference)
-        elif rows and not want.asked:
-            self.waiting.append(Want(want[rows].rows, asked, patient=False))
+            self.retry(pending[rows], difference)
+        elif rows and not pending.asked:
+            self.waiting.append(PendingRows(pending[rows].rows, asked, patient=False))
         if rows := faults[BadSample.STORAGE]:
             cause = next(sample.message for sample in answer.reply.bad if sample.row == rows[0])
-            self.retry(want[rows], f"{peer.address}: {cause}")
+            self.retry(pending[rows], f"{peer.address}: {cause}")
         if answer.reply.bad:
-            want = want[np.delete(np.arange(len(places)), [sample.row for sample in answer.reply.bad])]
-        if len(want.rows.places):
-            self._take(want, answer, difference)
+            pending = pending[np.delete(np.arange(len(places)), [sample.row for sample in answer.reply.bad])]
+        if len(pending.rows.places):
+            self._take(pending, answer, difference)
         return bool(faults[BadSample.STORAGE])
 
-    def failed(self, want: Want, peer: Peer, error: Exception) -> None:
+    def failed(self, pending: PendingRows, peer: Peer, error: Exception) -> None:
         """Takes a failed request, or raises its error if that is final."""
-        count, asked = len(want.rows.places), want.asked | {peer.address}
+        count, asked = len(pending.rows.places), pending.asked | {peer.address}
         if isinstance(error, UnavailableError):
-            self.retry(want, str(error))
+            self.retry(pending, str(error))
         elif isinstance(error, LimitError | DataError) and count > 1:
             # A DataError does not say which rows it is about, and each copy may lack others.
-            self.waiting += [want[: count // 2], want[count // 2 :]]
+            self.waiting += [pending[: count // 2], pending[count // 2 :]]
         elif isinstance(error, DataError):
-            self.waiting.append(replace(want, asked=asked, error=error))
+            self.waiting.append(replace(pending, asked=asked, error=error))
         elif isinstance(error, ValueError | ConflictError):  # it may lack a plugin that the others have
-            self.waiting.append(Want(want.rows, asked, patient=False, error=error))
+            self.waiting.append(PendingRows(pending.rows, asked, patient=False, error=error))
         else:
             raise copy.copy(error)  # its traceback would hold the original, and with it every buffer
 
-    def retry(self, want: Want, cause: str) -> None:
-        self.waiting.append(want)
-        self.setbacks.append((want.rows, cause))
+    def retry(self, pending: PendingRows, cause: str) -> None:
+        self.waiting.append(pending)
+        self.setbacks.append((pending.rows, cause))
 
-    def give_up(self, want: Want) -> None:
+    def give_up(self, pending: PendingRows) -> None:
         """No worker is left to ask. Raises unless one of them has called these rows bad."""
-        if want.error and not self.bad.keys() >= set(want.rows.places.tolist()):
-            raise copy.copy(want.error)
+        if pending.error and not self.bad.keys() >= set(pending.rows.places.tolist()):
+            raise copy.copy(pending.error)
 
-    def _take(self, want: Want, answer: Part, difference: str) -> None:
+    def _take(self, pending: PendingRows, answer: Part, difference: str) -> None:
         if difference:
-            self.retry(want, difference)
+            self.retry(pending, difference)
         elif not answer.reply.blocks:
-            self.retry(want, "the reply had no rows")
+            self.retry(pending, "the reply had no rows")
         else:
-            self.parts.append(Part(want.rows.places, answer.reply, answer.data))
-            for place in want.rows.places.tolist() if want.asked else ():
+            self.parts.append(Part(pending.rows.places, answer.reply, answer.data))
+            for place in pending.rows.places.tolist() if pending.asked else ():
                 self.bad.pop(place, None)

@@ -92,15 +92,15 @@ class _ForeignStream:
 class CudaDelivery:
     """Each `deliver` finds its own GPU, since a script may set the current one after making its loaders."""
 
-    def __init__(self, device: str, recipe: Arrival, framework: Framework | None) -> None:
+    def __init__(self, device: str, arrival: Arrival, framework: Framework | None) -> None:
         with compiling():
             load_cupy().cuda.nvrtc.getVersion()
-        self._device, self._recipe, self._framework = device, recipe, framework
+        self._device, self._arrival, self._framework = device, arrival, framework
         self._lanes: dict[int, _Lane] = {}
         self._latest: _Lane | None = None
 
     def stage(self, batch: Batch) -> Batch:
-        self._recipe.narrow(batch)
+        self._arrival.narrow(batch)
         # Pinning needs a context, and only the caller's thread knows on which GPU. Pinned memory then suits them all.
         return self._latest.pin(batch) if self._latest else batch
 
@@ -108,7 +108,7 @@ class CudaDelivery:
         gpu = gpu_number(self._device, follow_thread=self._framework is None or self._framework.has_current_gpu)
         assert gpu is not None
         if gpu not in self._lanes:
-            self._lanes[gpu] = _Lane(Gpu(gpu), self._recipe, self._framework)
+            self._lanes[gpu] = _Lane(Gpu(gpu), self._arrival, self._framework)
         self._latest = self._lanes[gpu]
         return self._latest.deliver(batches)
 
@@ -120,10 +120,10 @@ class CudaDelivery:
 class _Lane:
     """The stream, memory and kernels that serve one GPU."""
 
-    def __init__(self, gpu: Gpu, recipe: Arrival, framework: Framework | None) -> None:
+    def __init__(self, gpu: Gpu, arrival: Arrival, framework: Framework | None) -> None:
         self._cupy = load_cupy()
         self._cuda = self._cupy.cuda
-        self._gpu, self._recipe, self._framework = gpu, recipe, framework
+        self._gpu, self._arrival, self._framework = gpu, arrival, framework
         self._pinner = Pinner(self._cupy, gpu)
         with gpu.current():
             # A pool of our own, so that `close` frees all that we took and nothing else.
@@ -164,7 +164,7 @@ class _Lane:
 
     def _parts(self, batch: Batch) -> dict[_Part, Array]:
         parts = {(name, False): value for name, value in batch.items() if isinstance(value, np.ndarray)}
-        for name in self._recipe.normalize:
+        for name in self._arrival.normalize:
             shapes = batch.shapes.get(name)
             if shapes is not None and (shapes[:, -2:] != batch[name].shape[-2:]).any():
                 parts[name, True] = np.ascontiguousarray(shapes, np.int64)
@@ -203,7 +203,7 @@ class _Lane:
         return batch
 
     def _wrap(self, framework: Framework, fields: dict[str, Any]) -> dict[str, Any]:
-        cast = self._recipe.cast
+        cast = self._arrival.cast
         wrapped, event = framework.detach(
             {name: framework.wrap(array, bfloat16=cast.get(name) == "bfloat16") for name, array in fields.items()}
         )
@@ -212,8 +212,8 @@ class _Lane:
         return wrapped
 
     def _unpack(self, upload: _Upload, name: str) -> Any:
-        host, op = upload.arrays[name, False], self._recipe.normalize.get(name)
-        target = self._recipe.cast.get(name, "float32" if op else host.dtype.name)
+        host, op = upload.arrays[name, False], self._arrival.normalize.get(name)
+        target = self._arrival.cast.get(name, "float32" if op else host.dtype.name)
         dtype = casts.storage(target)
         array = self._cupy.ndarray(host.shape, dtype, self._allocate(host.size * dtype.itemsize))
         if not host.size:
@@ -227,7 +227,7 @@ class _Lane:
                 function.compile()
             self._kernels[key] = function
         source_address, sizes = upload.addresses[name, False], upload.addresses.get((name, True), 0)
-        padding = self._recipe.padding(upload.batch, name)
+        padding = self._arrival.padding(upload.batch, name)
         kernel.launch(self._kernels[key], host, source_address, array.data.ptr, sizes, *padding)
         return array
 

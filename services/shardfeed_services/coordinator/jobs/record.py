@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from threading import Event
 
 import numpy as np
+from cachetools import FIFOCache, cached
 
 from shardfeed.arrays import Ints
+from shardfeed.cluster.client import Cluster
 from shardfeed.errors import NotFoundError
 from shardfeed.hashing import epoch_seed
 from shardfeed.job.wire import offset_of, open_job
-from shardfeed.loader import random_access
-from shardfeed.order.plan import Plan
+from shardfeed.loader.pipeline import ReadLengths, open_plan
+from shardfeed.order.steps import Steps
 from shardfeed.v1 import jobs_pb2 as pb
+from shardfeed.views.base import View
 from shardfeed_services.coordinator.jobs import lockstep, tenure
 from shardfeed_services.coordinator.jobs.membership import MAX_EPOCH
 from shardfeed_services.coordinator.jobs.store import JobStore, StoredJob
 from shardfeed_services.coordinator.read_limit import READ_SECONDS, ReadLimit
-
-if TYPE_CHECKING:
-    from shardfeed.cluster.client import Cluster
-    from shardfeed.order.steps import Steps
-    from shardfeed.views.base import View
 
 _BAD_LISTED = 1000
 _RANKS_A_PAGE = 256
@@ -81,7 +78,7 @@ class Record:
             raise ValueError(f"first_rank is {request.first_rank}; expected 0 to {world_size - 1}")
         seed = _seed(job, request.epoch)
         view, order = open_job(self._cluster(), job)
-        plan = Plan(view, order, _Lengths(partial(self._lengths, view)), offset_of(job))
+        plan = open_plan(self._cluster(), view, order, offset_of(job), READ_SECONDS, Event(), self._limited)
         cursor = plan.seek(request.epoch, request.step, seed)
         step, ids = pb.Step(), 0
         for rank in range(request.first_rank, world_size):
@@ -95,23 +92,15 @@ class Record:
             ids += len(step.ranks[-1].ids)
         return step
 
-    def _lengths(self, view: View, field: str, positions: Ints) -> Ints:
-        with self._read_limit:
-            return random_access.lengths(self._cluster(), view, field, positions, timeout=READ_SECONDS)
+    def _limited(self, read: ReadLengths) -> ReadLengths:
+        """Every rank plans the same window, so the workers are asked for it once."""
 
+        @cached(FIFOCache(4), key=lambda field, positions: (field, positions.tobytes()))
+        def lengths(field: str, positions: Ints) -> Ints:
+            with self._read_limit:
+                return read(field, positions)
 
-class _Lengths:
-    """Every rank plans the same window, so the workers are asked for it once."""
-
-    def __init__(self, fetch: Callable[[str, Ints], Ints]) -> None:
-        self._fetch = fetch
-        self._windows: dict[tuple[str, bytes], Ints] = {}
-
-    def __call__(self, field: str, positions: Ints) -> Ints:
-        key = field, positions.tobytes()
-        if key not in self._windows:
-            self._windows = dict([*self._windows.items(), (key, self._fetch(field, positions))][-4:])
-        return self._windows[key]
+        return lengths
 
 
 def _seed(job: pb.Job, epoch: int) -> int:

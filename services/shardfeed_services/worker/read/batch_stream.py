@@ -15,13 +15,12 @@ from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.cluster.slots import SlotPool
-from shardfeed.collate.batches import Assembler
 from shardfeed.collate.packing import packed_fields
 from shardfeed.errors import BusyError, LimitError
 from shardfeed.job import fetch_job
 from shardfeed.limits import MAX_REPLY_BYTES
+from shardfeed.loader.pipeline import BadStreak, Pipeline, fit_to_spec, open_plan
 from shardfeed.loader.prefetch import Prefetcher
-from shardfeed.loader.session import plan_of
 from shardfeed.order.options import Order
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
@@ -53,10 +52,11 @@ class Streams:
             prefetcher = self._start(request, reserve, gone, stack)
             if not on_end((ending := stack.pop_all()).close):
                 ending.close()
-        while not (chunk := prefetcher.take()).last:
-            yield from map(_message, chunk.batches)
-            if chunk.error:
-                raise chunk.error
+        streak = BadStreak()
+        for batch in prefetcher.epoch():
+            assert batch.receipt
+            list(streak.causes(batch.receipt.faults))
+            yield _message(batch)
 
     def _start(
         self, request: BatchesRequest, reserve: Callable[[int], None], gone: threading.Event, stack: ExitStack
@@ -68,11 +68,18 @@ class Streams:
         cluster.slots = pool = _MeteredPool(reserve)
         stack.callback(pool.close)
         pool.expect(_PLANNED_BYTES * (order.batch_size or 1) * (order.pack or 1))
-        plan = plan_of(cluster, view, order, offset, DEFAULT_TIMEOUT_SECONDS, gone)
+        spec = _complete(request.spec, view, order)
+        # The job's view and order were fixed when it was joined, and GetStep answers by them.
+        if fit_to_spec(cluster, view, order, spec, DEFAULT_TIMEOUT_SECONDS, gone)[0] is not view:
+            raise ValueError(
+                f"Truncate would change the proportions of job {request.job!r}, whose mix counts tokens before they "
+                "are cut; join with a mix that has no token_field, and counts that suit the cut samples"
+            )
+        plan = open_plan(cluster, view, order, offset, DEFAULT_TIMEOUT_SECONDS, gone)
         steps = plan.steps(plan.seek(request.epoch, request.step, seed), request.rank, seed)
-        fetcher = Fetcher(cluster, view, _complete(request.spec, view, order), place=(request.rank, order.world_size))
+        fetcher = Fetcher(cluster, view, spec, place=(request.rank, order.world_size))
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
-        prefetcher = Prefetcher(blocks, Assembler(fetcher, order), lambda batch: batch)
+        prefetcher = Prefetcher(blocks, Pipeline(fetcher, order), lambda batch: batch)
         stack.callback(prefetcher.stop)
         return prefetcher
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardfeed.schema.fields import decodes
+from shardfeed.transforms.output_schema import column_schemas
 from shardfeed.transforms.padding import Pad
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Dataset, Field
@@ -16,14 +17,15 @@ MAX_COLUMNS = 4096
 
 
 @dataclass
-class Wanted:
+class CompiledColumn:
     """One column. `dataset` is a position in the spec's datasets."""
 
     name: str
     form: worker_pb2.Form
     dataset: int
     field: Field
-    pad: Pad | None
+    is_array: bool
+    pad: Pad | None = None
     longest: int | None = None
     processed: bool = False
 
@@ -44,7 +46,7 @@ class CompiledSpec:
                 f"the request has {len(spec.batch.columns)} columns and {len(spec.inputs)} inputs; "
                 f"expected as many of each, from 1 to {MAX_COLUMNS}"
             )
-        self.columns = [_wanted(*pair, datasets) for pair in zip(spec.batch.columns, spec.inputs, strict=True)]
+        self.columns = [_compiled(*pair, datasets) for pair in zip(spec.batch.columns, spec.inputs, strict=True)]
         self.groups: list[Group] = []
         self._datasets = datasets
         self._processor = processor
@@ -55,8 +57,11 @@ class CompiledSpec:
             self._add([numbers.pop(name) for name in transform.fields], transform.operations)
         for number in numbers.values():
             column = self.columns[number]
-            if column.pad and (column.field.kind == Field.IMAGE or column.field.bgr):
+            if column.is_array and (column.field.kind == Field.IMAGE or column.field.bgr):
                 self._add([number], ())
+        schemas = column_schemas(spec.batch, [column.field for column in self.columns])
+        for column, asked, schema in zip(self.columns, spec.batch.columns, schemas, strict=True):
+            column.pad = Pad.of(asked, schema) if column.is_array else None
 
     def _add(self, numbers: list[int], operations: Sequence[Operation]) -> None:
         columns = [self.columns[number] for number in numbers]
@@ -73,14 +78,16 @@ class CompiledSpec:
             column.processed = True
 
 
-def _wanted(column: worker_pb2.Column, stored: worker_pb2.ReadSpec.Input, datasets: Sequence[Dataset]) -> Wanted:
+def _compiled(
+    column: worker_pb2.Column, stored: worker_pb2.ReadSpec.Input, datasets: Sequence[Dataset]
+) -> CompiledColumn:
     if stored.dataset >= len(datasets) or column.form not in worker_pb2.Form.values():
         raise ValueError(f"column {column.name!r} names a dataset or a form that there is not")
     if column.form == worker_pb2.KEYS:
-        return Wanted(column.name, column.form, stored.dataset, Field(), None)
+        return CompiledColumn(column.name, column.form, stored.dataset, Field(), False)
     dataset = datasets[stored.dataset]
     field = next((field for field in dataset.fields if field.name == stored.field), None)
     if field is None:
         raise ValueError(f"{dataset.name!r} has no field {stored.field!r}, only {[f.name for f in dataset.fields]}")
     is_array = decodes(column, field) or (field.kind == Field.ARRAY and column.form != worker_pb2.LENGTHS)
-    return Wanted(column.name, column.form, stored.dataset, field, Pad.of(column, field) if is_array else None)
+    return CompiledColumn(column.name, column.form, stored.dataset, field, is_array)

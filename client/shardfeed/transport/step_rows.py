@@ -1,4 +1,4 @@
-"""Chooses the rows that stand in for bad samples under on_error="mask". The choice depends only on the step."""
+"""Fetches the rows of steps. Under on_error="mask" filler stands in for bad ones, chosen by the step alone."""
 
 from __future__ import annotations
 
@@ -20,7 +20,22 @@ _DISTANT = 100
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
-def with_filler(
+def fetch_steps(fetcher: Fetcher, steps: Steps, stop: threading.Event) -> tuple[Steps, Fetched, dict[int, str]]:
+    """The steps with any filler in place, their rows, and the cause for each entry that was bad and is now filler."""
+    if steps.pieces is not None:
+        windows = np.stack([steps.pieces.start, steps.pieces.length], 1)
+        return steps, fetcher.fetch(steps.positions, stop, windows=windows), {}
+    seeds = steps.seeds if fetcher.spec.transforms else None
+    fetched = fetcher.fetch(steps.positions, stop, seeds=seeds, steps=np.diff(steps.bounds).tolist())
+    if not fetched.bad:
+        return steps, fetched, {}
+    if not fetcher.spec.mask_errors:
+        raise DataError(f"{next(iter(fetched.bad.values()))}. To train past bad samples, pass on_error='mask'")
+    bad = {entry: cause for entry, cause in fetched.bad.items() if steps.valid[entry]}
+    return *_with_filler(fetcher, steps, seeds, fetched, stop), bad
+
+
+def _with_filler(
     fetcher: Fetcher, steps: Steps, seeds: Seeds | None, fetched: Fetched, stop: threading.Event
 ) -> tuple[Steps, Fetched]:
     """Each bad entry repeats the last good one of its step. A step that has none tries other samples of the view."""
