@@ -17,10 +17,11 @@ help: ## List these targets. ARGS="..." passes arguments on.
 demo: $(VENV)/.installed-arrow ## Train a small model from two ranks; with DATA=path, stream your own data.
 	@$(VENV)/bin/python -m shardfeed_services demo $${DATA:+"$$DATA"} $(ARGS)
 
-test: $(VENV)/.installed-test ## Lint, check types and run the tests.
+test: $(VENV)/.installed-test ## Lint, check types and layers, and run the tests.
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -n 2 $(ARGS)
 
 test-dependencies: $(VENV)/.installed-test ## Resolve wheels for each platform; run the main job at the lowest versions.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import math
 import threading
 import time
@@ -36,10 +37,13 @@ _LONGEST_BACKOFF_SECONDS = 0.5
 _GLANCE_SECONDS = 0.25
 _RECENT_SECONDS = 2.0
 _LAST_TRY_SECONDS = 1.0
+_QUIET_SECONDS = 10.0
 _ADVICE = "check `shardfeed status`, and start a worker that sees these files"
 # What another server says, if it has taken the port of a worker that died.
 _STRANGE = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNIMPLEMENTED)
 _STRANGE_RETRIES = 8
+
+log = logging.getLogger("shardfeed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +125,7 @@ class Reader:
         self._costs = costs
         self._makers = makers
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
-        self._answered = False
+        self._answered = self._warned = False
 
     def read(self, rows: AskedRows, steps: Sequence[int], stop: threading.Event) -> tuple[list[Part], dict[int, str]]:
         """Parts that cover the good rows, and the cause for the place of each bad one.
@@ -152,7 +156,11 @@ class Reader:
                 deadline = Deadline(self._timeout)
             if attempts.setbacks:
                 if deadline.passed():
-                    raise self._timed_out(*attempts.setbacks[0], routed=bool(calls))
+                    within = f"within timeout={self._timeout:g} s"
+                    raise UnavailableError(self._account(*attempts.setbacks[0], bool(calls), within))
+                if self._timeout - deadline.left > _QUIET_SECONDS and not self._warned:
+                    self._warned = True
+                    log.warning("Still trying: %s", self._account(*attempts.setbacks[0], bool(calls), "so far"))
                 backoff = min(_FIRST_BACKOFF_SECONDS * 2**retries, _LONGEST_BACKOFF_SECONDS, deadline.left)
                 if stop.wait(backoff if retries else 0):
                     raise ShardfeedError("the read was stopped")
@@ -169,16 +177,12 @@ class Reader:
         if difference or storage_failed:
             self._pass_over(call.peer, math.inf if difference else time.monotonic() - call.started)
 
-    def _timed_out(self, rows: AskedRows, cause: str, routed: bool) -> UnavailableError:
+    def _account(self, rows: AskedRows, cause: str, routed: bool, when: str) -> str:
         subject = self._tables[0].describe(int(rows.ids[0][0])) if routed else "a batch"
         notes = [f"on {table.conflict}" for table in self._tables if table.conflict]
         if self._makers.last_difference not in cause:
             notes.append(self._makers.last_difference)
-        return UnavailableError(
-            ". Note that ".join(
-                [f"could not read {subject} within timeout={self._timeout:g} s: {cause}; {_ADVICE}", *notes]
-            )
-        )
+        return ". Note that ".join([f"could not read {subject} {when}: {cause}; {_ADVICE}", *notes])
 
     def _divide(self, attempts: Attempts, pending: PendingRows, steps: Sequence[int], retrying: bool) -> list[_Call]:
         """Decoded images go by shard even on this host, so that each worker caches only its own share."""
