@@ -44,7 +44,7 @@ WINDOWS = {
 
 SERVERS = {
     "shardfeed_services.coordinator.store.arrays._CHUNK_BYTES": 40,
-    "shardfeed_services.worker.formats.arrow.table._BLOCK_ROWS": 5,
+    "shardfeed_services.worker.formats.tables.writer._BLOCK_ROWS": 5,
     "shardfeed_services.worker.formats.arrow.parquet._PARQUET_ROWS": 7,
     "shardfeed_services.worker.formats.lmdb.windows._MAX_ROWS": 6,
     "shardfeed_services.worker.formats.megatron._BLOCK_SEQUENCES": 9,

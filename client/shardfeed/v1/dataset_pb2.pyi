@@ -8,17 +8,19 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding")
+    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding", "upright", "null_count", "empty_lists", "only_nulls", "hidden")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ARRAY: _ClassVar[Field.Kind]
         IMAGE: _ClassVar[Field.Kind]
         TEXT: _ClassVar[Field.Kind]
         BYTES: _ClassVar[Field.Kind]
+        IMAGES: _ClassVar[Field.Kind]
     ARRAY: Field.Kind
     IMAGE: Field.Kind
     TEXT: Field.Kind
     BYTES: Field.Kind
+    IMAGES: Field.Kind
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +31,11 @@ class Field(_message.Message):
     TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
     BAD_COUNT_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
+    UPRIGHT_FIELD_NUMBER: _ClassVar[int]
+    NULL_COUNT_FIELD_NUMBER: _ClassVar[int]
+    EMPTY_LISTS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_NULLS_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: Field.Kind
     dtype: str
@@ -39,7 +46,22 @@ class Field(_message.Message):
     total_bytes: int
     bad_count: int
     encoding: str
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ...) -> None: ...
+    upright: bool
+    null_count: int
+    empty_lists: bool
+    only_nulls: bool
+    hidden: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ..., upright: bool = ..., null_count: _Optional[int] = ..., empty_lists: bool = ..., only_nulls: bool = ..., hidden: bool = ...) -> None: ...
+
+class Partition(_message.Message):
+    __slots__ = ("name", "folder", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    folder: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., folder: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("paths", "format", "options")
@@ -52,7 +74,7 @@ class Origin(_message.Message):
     def __init__(self, paths: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., options: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes", "unpacked_bytes", "times")
+    __slots__ = ("path", "format", "stamp", "count", "fields", "fingerprint", "notes", "unpacked_bytes", "times", "null_fields", "partitions")
     PATH_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +84,8 @@ class Source(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     UNPACKED_BYTES_FIELD_NUMBER: _ClassVar[int]
     TIMES_FIELD_NUMBER: _ClassVar[int]
+    NULL_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     path: str
     format: str
     stamp: str
@@ -71,7 +95,9 @@ class Source(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     unpacked_bytes: int
     times: str
-    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., unpacked_bytes: _Optional[int] = ..., times: _Optional[str] = ...) -> None: ...
+    null_fields: _containers.RepeatedScalarFieldContainer[str]
+    partitions: _containers.RepeatedCompositeFieldContainer[Partition]
+    def __init__(self, path: _Optional[str] = ..., format: _Optional[str] = ..., stamp: _Optional[str] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., unpacked_bytes: _Optional[int] = ..., times: _Optional[str] = ..., null_fields: _Optional[_Iterable[str]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ...) -> None: ...
 
 class Shard(_message.Message):
     __slots__ = ("start", "end")

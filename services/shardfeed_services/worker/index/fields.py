@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfeed.arrays import Array, Ints
+from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import DataError
+from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.blobs import as_bytes
 from shardfeed_services.worker.index.columns import ColumnWriter, Manifest, Run, StringsWriter, Tables
@@ -29,6 +30,9 @@ class FieldWriter:
     | have to be stored beside it | `store_one`  | `store`            |
     | are missing or damaged      | `bad`        | `bad`              |
 
+    A null is `bad(NULL)`. Whether it is served depends on the type that all sources agree on. `scatter` takes a block
+    in which located, stored and null samples alternate.
+
     Located ARRAY values must be little-endian and in C order; store any others. `field` may be edited until the scan
     ends, to set `classes` or to change between IMAGE and BYTES.
     """
@@ -37,6 +41,8 @@ class FieldWriter:
         self.field = field
         self.count = 0
         self.bad_count = 0
+        self.null_count = 0
+        self._cause: str | None = None
         self._tables = tables
         self._inputs = inputs
         self._subject = f"{inputs.source}: the field {field.name!r}"
@@ -124,15 +130,36 @@ class FieldWriter:
     def bad(self, cause: str, count: int = 1) -> None:
         """The next `count` samples have no value. Reading one is an error that gives its file, its key and `cause`."""
         if count > 0:
-            self._bad_rows.add(self.count)
-            self._causes.add(cause.encode(errors="backslashreplace"))
+            self._count_bad(cause, self.count, count)
             for column, value in zip(self._columns, (self._values_file, 0, BAD, *[0] * len(self._dims)), strict=True):
                 if count == 1:
                     column.add(value)
                 else:
                     column.extend(Run(count, value, 0))
             self.count += count
-            self.bad_count += count
+
+    def scatter(
+        self, data: Array, bounds: Ints, nulls: Bools, file: int, offsets: Ints, shapes: Ints | None = None
+    ) -> None:
+        """Sample i is null, or else bytes bounds[i]:bounds[i + 1] of `data`, which are stored if offsets[i] is -1.
+
+        Otherwise the same bytes lie at that offset in `file`.
+        """
+        spans, good = np.diff(bounds), ~nulls
+        stored = good & (offsets < 0)
+        located, kept = good & ~stored, spans * stored
+        dims = np.zeros((len(nulls), len(self._dims)), np.int64)
+        if good.any():
+            dims[good] = self._measure_many(int(good.sum()), spans[good], None if shapes is None else shapes[good])[1]
+        if located.any():
+            self._inputs.check_many(np.full(located.sum(), file), offsets[located], spans[located])
+        data = data[bounds[0] : bounds[-1]]
+        if kept.sum() < len(data):
+            data = data[stored.repeat(spans)] if kept.any() else data[:0]
+        offsets = np.where(located, offsets, kept.cumsum() - kept + self._keep(as_bytes(data)))
+        if nulls.any():
+            self._count_bad(NULL, self.count + int(nulls.argmax()), int(nulls.sum()))
+        self._add_many(np.where(located, file, self._values_file), offsets, np.where(nulls, BAD, spans), dims)
 
     def to_float(self) -> None:
         """Turns an int64 field, all of whose values are stored, into a float64 one."""
@@ -150,6 +177,7 @@ class FieldWriter:
     def finish(self) -> Manifest:
         """Stores its columns, and completes `field`: a dimension that never varied is no longer -1."""
         self.field.total_bytes, self.field.bad_count = self._total, self.bad_count
+        self.field.null_count = self.null_count
         self.field.shape[:] = self._declared if self._seen is None else self._seen
         return {
             "values": self._values_file,
@@ -161,6 +189,15 @@ class FieldWriter:
     @property
     def _columns(self) -> list[ColumnWriter]:
         return [self._files, self._offsets, self._sizes, *self._dims]
+
+    def _count_bad(self, cause: str, first: int, count: int) -> None:
+        """A cause holds for every bad sample up to the next cause."""
+        if cause != self._cause:
+            self._cause = cause
+            self._bad_rows.add(first)
+            self._causes.add(cause.encode(errors="backslashreplace"))
+        self.bad_count += count
+        self.null_count += count * (cause == NULL)
 
     def _cast(self, values: Any) -> Array:
         return np.asarray(values, self._dtype)
@@ -251,10 +288,13 @@ class FieldWriter:
     def _add_many(self, files: Ints, offsets: Ints, sizes: Ints, dims: Ints) -> None:
         for column, values in zip(self._columns, (files, offsets, sizes, *dims.T), strict=True):
             column.extend(values)
-        self._see(tuple(dims.min(axis=0).tolist()))
-        self._see(tuple(dims.max(axis=0).tolist()))
-        self._total += int(sizes.sum())
         self.count += len(offsets)
+        if sizes.min() < 0:
+            dims, sizes = dims[sizes >= 0], sizes[sizes >= 0]
+        if len(sizes):
+            self._see(tuple(dims.min(axis=0).tolist()))
+            self._see(tuple(dims.max(axis=0).tolist()))
+            self._total += int(sizes.sum())
 
 
 def _encode(value: str | bytes | bytearray | memoryview) -> bytes:

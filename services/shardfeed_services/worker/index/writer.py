@@ -44,6 +44,9 @@ class IndexWriter:
     ) -> None:
         self.fields: dict[str, FieldWriter] = {}
         self.notes: list[str] = []
+        self.null_fields: list[str] = []
+        """Columns that hold only nulls and have no type. Other sources may know it."""
+        self.partitions: list[pb.Partition] = []
         self.source = source
         self._roots = roots
         self._report = report
@@ -120,6 +123,8 @@ class IndexWriter:
         for writer in self.fields.values():
             writer.discard()
         self.fields.clear()
+        self.null_fields.clear()
+        self.partitions.clear()
         self._keys = StringsWriter(self._tables)
 
     def key(self, key: str | bytes) -> None:
@@ -164,6 +169,8 @@ class IndexWriter:
         fields = [writer.field for writer in self.fields.values()]
         count = max(counts.values()) if fields else 0
         source = pb.Source(format=format_name, count=count, fields=fields, notes=self.notes)
+        source.null_fields.extend(self.null_fields)
+        source.partitions.extend(self.partitions)
         if self._unpacked or self._inputs.owned_bytes >= _ROOM_WORTH_A_NOTE:
             source.unpacked_bytes = self._inputs.owned_bytes
         manifest["source"] = source.SerializeToString(deterministic=True)

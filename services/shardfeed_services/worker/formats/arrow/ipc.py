@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.arrow.table import TableFormat, TableOptions, chosen, damaged
+from shardfeed_services.worker.formats.arrow.table import TableFormat, damaged
 from shardfeed_services.worker.formats.base import Probe
+from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 _FILE_MAGIC, _STREAM_START = b"ARROW1", b"\xff\xff\xff\xff"
@@ -60,7 +61,7 @@ class Arrow(TableFormat):
         source = pa.BufferReader(mapping)
         reader = pa.ipc.open_stream(source) if is_stream else pa.ipc.open_file(source)
         out.expect(expanded_size(mapping, is_stream, file.name))
-        names = chosen(reader.schema.names, options, file)
+        names = options.needed(reader.schema.names, Path(file.name))
         for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
             out.progress(source.tell(), file.size)
             out.expect(batch.num_rows)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.arrow.table import TableFormat, TableOptions, chosen
+from shardfeed_services.worker.formats.arrow.table import TableFormat
 from shardfeed_services.worker.formats.base import Probe
+from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 _BLOCK_BYTES = 32 << 20
@@ -30,9 +31,7 @@ class Parquet(TableFormat):
         import pyarrow.parquet as pq
 
         reader = pq.ParquetFile(file.stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-        names = chosen(reader.schema_arrow.names, options, file)
-        if partitions := [each.partition("=")[0] for each in Path(file.name).parent.parts if "=" in each]:
-            out.note(f"the partition columns {partitions} are only in the names of folders, and are no fields")
+        names = options.needed(reader.schema_arrow.names, Path(file.name))
         groups = [reader.metadata.row_group(number) for number in range(reader.num_row_groups)]
         sizes = [_group_size(group, names) for group in groups]
         out.expect(max(sum(sizes), reader.metadata.num_rows))
