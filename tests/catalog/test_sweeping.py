@@ -1,9 +1,15 @@
 import gc
 import os
+import shutil
 import time
+from pathlib import Path
 
+import pytest
+
+from shardfeed.errors import BusyError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.catalog.sweeping import UNUSED_SECONDS
+from shardfeed_services.worker.formats import all_formats
 from tests.catalog.toy import Scripted, Toy, write_toy
 from tests.catalog.workers import register, stored_bytes
 from tests.formats.scanning import read_field
@@ -43,6 +49,20 @@ def test_an_index_is_kept_while_a_worker_uses_it_and_for_a_while_after(worker, d
     assert kept(tmp_path) == ["copies", "merged", "sources"]
     sweep_after(1200)
     assert stored_bytes(tmp_path / "home") == 0
+
+
+def test_a_home_that_is_wiped_as_an_entry_is_written_asks_for_another_try(worker, data, tmp_path, monkeypatch):
+    def replace_after_a_wipe(path, target):
+        monkeypatch.undo()
+        shutil.rmtree(tmp_path / "home")
+        return path.replace(target)
+
+    catalog, path = worker(), write_toy(data / "a.toy", [b"x"])
+    all_formats()
+    monkeypatch.setattr(Path, "replace", replace_after_a_wipe)
+    with pytest.raises(BusyError, match="was removed while the index"):
+        register(catalog, path)
+    assert register(catalog, path).count == 1
 
 
 def test_a_restarted_scan_leaves_nothing_of_its_first_try(worker, data, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -75,5 +76,6 @@ def _remove_copies(entries: Entries, useless: Callable[[Copy], bool]) -> tuple[s
             else:
                 kept.add(entry.manifest["index"])
         with suppress(OSError):
-            place.rmdir()
+            if time.time() - place.stat().st_mtime > _UNRECORDED_SECONDS:  # a new one is about to get its record
+                place.rmdir()
     return kept, dropped

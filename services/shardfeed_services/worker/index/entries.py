@@ -189,6 +189,10 @@ class Entries:
         except PermissionError as error:
             raise AccessError(f"the worker may not open {error.filename}; check its permissions") from error
         except OSError as error:
+            if error.errno == errno.ENOENT and str(error.filename).startswith(str(self.folder)):
+                raise BusyError(
+                    f"{error.filename} was removed while the index of {subject} was being written"
+                ) from error
             if error.errno not in NO_ROOM:
                 raise
             raise LimitError(
