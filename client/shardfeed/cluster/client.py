@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection
 from shardfeed.cluster.routes import Peers, RouteTable
 from shardfeed.cluster.slots import SlotPool
+from shardfeed.schema.pieces import numbers_piece
 from shardfeed.v1 import coordinator_pb2, dataset_pb2, view_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
 from shardfeed.views.base import View
@@ -48,6 +49,19 @@ class Cluster:
             dataset = self.call("GetDataset", coordinator_pb2.DatasetRef(id=dataset_id))
             self._remember(self._datasets, dataset_id, dataset)
         return dataset
+
+    def record_pieces(self, name: str, pieces: Sequence[dataset_pb2.Source]) -> dataset_pb2.Dataset:
+        """The dataset of these sources that lie in no files. It waits for as long as workers take to copy them."""
+        request = coordinator_pb2.RecordPiecesRequest(name=name, pieces=pieces)
+        dataset: dataset_pb2.Dataset = self.connection.ask(CoordinatorStub, lambda stub: stub.RecordPieces(request))
+        return dataset
+
+    def numbers(self, name: str, count: int, fingerprint: str) -> dataset_pb2.Dataset:
+        """A dataset, held by every worker, of `count` samples that have only their number, as the field "index".
+
+        Its fingerprint follows `count` and `fingerprint`. Others under the same name are its next version.
+        """
+        return self.record_pieces(name, [numbers_piece(count, fingerprint)])
 
     def table(self, dataset: dataset_pb2.Dataset, rank: int, ranks: int) -> RouteTable:
         """Where one of `ranks` ranks reads a dataset."""

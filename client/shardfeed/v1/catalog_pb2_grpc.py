@@ -8,6 +8,10 @@ from shardfeed.v1 import dataset_pb2 as shardfeed_dot_v1_dot_dataset__pb2
 
 class CatalogStub(object):
     """Served by every worker. Each call needs the admin token.
+
+    A piece is a source that lies in no file: workers keep its values beside their indexes, under its name, which is 32
+    hex digits. Its format is "numbers" (each sample's number as the int64 field "index", which any worker can make),
+    "columns" (values that a client gave) or "derived" (values that workers computed).
     """
 
     def __init__(self, channel):
@@ -41,10 +45,19 @@ class CatalogStub(object):
                 request_serializer=shardfeed_dot_v1_dot_catalog__pb2.PrepareRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_catalog__pb2.Holding.FromString,
                 )
+        self.CopyPiece = channel.unary_stream(
+                '/shardfeed.v1.Catalog/CopyPiece',
+                request_serializer=shardfeed_dot_v1_dot_dataset__pb2.Source.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.FromString,
+                )
 
 
 class CatalogServicer(object):
     """Served by every worker. Each call needs the admin token.
+
+    A piece is a source that lies in no file: workers keep its values beside their indexes, under its name, which is 32
+    hex digits. Its format is "numbers" (each sample's number as the int64 field "index", which any worker can make),
+    "columns" (values that a client gave) or "derived" (values that workers computed).
     """
 
     def ListSources(self, request, context):
@@ -84,6 +97,13 @@ class CatalogServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CopyPiece(self, request, context):
+        """Streams a piece, named by its stamp, to another worker. Fails with NOT_FOUND if this worker has no sound one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CatalogServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +132,11 @@ def add_CatalogServicer_to_server(servicer, server):
                     request_deserializer=shardfeed_dot_v1_dot_catalog__pb2.PrepareRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_catalog__pb2.Holding.SerializeToString,
             ),
+            'CopyPiece': grpc.unary_stream_rpc_method_handler(
+                    servicer.CopyPiece,
+                    request_deserializer=shardfeed_dot_v1_dot_dataset__pb2.Source.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'shardfeed.v1.Catalog', rpc_method_handlers)
@@ -121,6 +146,10 @@ def add_CatalogServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Catalog(object):
     """Served by every worker. Each call needs the admin token.
+
+    A piece is a source that lies in no file: workers keep its values beside their indexes, under its name, which is 32
+    hex digits. Its format is "numbers" (each sample's number as the int64 field "index", which any worker can make),
+    "columns" (values that a client gave) or "derived" (values that workers computed).
     """
 
     @staticmethod
@@ -205,5 +234,22 @@ class Catalog(object):
         return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Catalog/Prepare',
             shardfeed_dot_v1_dot_catalog__pb2.PrepareRequest.SerializeToString,
             shardfeed_dot_v1_dot_catalog__pb2.Holding.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CopyPiece(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Catalog/CopyPiece',
+            shardfeed_dot_v1_dot_dataset__pb2.Source.SerializeToString,
+            shardfeed_dot_v1_dot_catalog__pb2.IndexChunk.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -25,6 +25,14 @@ class RegisterReply(_message.Message):
     dataset: _dataset_pb2.Dataset
     def __init__(self, progress: _Optional[_Union[_dataset_pb2.Progress, _Mapping]] = ..., dataset: _Optional[_Union[_dataset_pb2.Dataset, _Mapping]] = ...) -> None: ...
 
+class RecordPiecesRequest(_message.Message):
+    __slots__ = ("name", "pieces")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    pieces: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Source]
+    def __init__(self, name: _Optional[str] = ..., pieces: _Optional[_Iterable[_Union[_dataset_pb2.Source, _Mapping]]] = ...) -> None: ...
+
 class DatasetRef(_message.Message):
     __slots__ = ("id",)
     ID_FIELD_NUMBER: _ClassVar[int]

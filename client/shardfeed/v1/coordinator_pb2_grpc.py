@@ -23,6 +23,11 @@ class CoordinatorStub(object):
                 request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.RegisterRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.RegisterReply.FromString,
                 )
+        self.RecordPieces = channel.unary_unary(
+                '/shardfeed.v1.Coordinator/RecordPieces',
+                request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.RecordPiecesRequest.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_dataset__pb2.Dataset.FromString,
+                )
         self.GetDataset = channel.unary_unary(
                 '/shardfeed.v1.Coordinator/GetDataset',
                 request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.DatasetRef.SerializeToString,
@@ -82,6 +87,14 @@ class CoordinatorServicer(object):
     def Register(self, request, context):
         """Has the workers scan an origin, and records it. Safe to repeat, and to call from many ranks at once.
         The last reply holds the result. Needs the admin token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordPieces(self, request, context):
+        """Records a dataset whose sources are pieces (see Catalog), once every live worker holds them. Safe to repeat, and to
+        call from many ranks at once. Needs the admin token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -167,6 +180,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.RegisterRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_coordinator__pb2.RegisterReply.SerializeToString,
             ),
+            'RecordPieces': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordPieces,
+                    request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.RecordPiecesRequest.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_dataset__pb2.Dataset.SerializeToString,
+            ),
             'GetDataset': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDataset,
                     request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.DatasetRef.FromString,
@@ -242,6 +260,23 @@ class Coordinator(object):
         return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Coordinator/Register',
             shardfeed_dot_v1_dot_coordinator__pb2.RegisterRequest.SerializeToString,
             shardfeed_dot_v1_dot_coordinator__pb2.RegisterReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RecordPieces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Coordinator/RecordPieces',
+            shardfeed_dot_v1_dot_coordinator__pb2.RecordPiecesRequest.SerializeToString,
+            shardfeed_dot_v1_dot_dataset__pb2.Dataset.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -13,7 +13,9 @@ from shardfeed.v1.dataset_pb2 import Dataset
 from shardfeed.v1.view_pb2 import View
 from shardfeed_services.coordinator.state import State
 
-ADMIN_METHODS = [f"/shardfeed.v1.Coordinator/{method}" for method in ("Register", "SaveView", "Heartbeat")]
+ADMIN_METHODS = [
+    f"/shardfeed.v1.Coordinator/{method}" for method in ("Register", "RecordPieces", "SaveView", "Heartbeat")
+]
 
 
 class CoordinatorService:
@@ -28,6 +30,9 @@ class CoordinatorService:
 
     def Register(self, request: pb.RegisterRequest, _: object) -> Iterator[pb.RegisterReply]:
         return self._state.flights.register(request.origin, request.name)
+
+    def RecordPieces(self, request: pb.RecordPiecesRequest, _: object) -> Dataset:
+        return self._state.pieces.record(request.name, request.pieces)
 
     def GetDataset(self, request: pb.DatasetRef, _: object) -> Dataset:
         return self._state.datasets.get(request.id)

@@ -12,6 +12,7 @@ from shardfeed.views.wire import from_proto, references
 from shardfeed_services.coordinator.jobs.service import Jobs
 from shardfeed_services.coordinator.placement.routing import Routing
 from shardfeed_services.coordinator.registration.flights import Flights
+from shardfeed_services.coordinator.registration.pieces import PieceRecorder
 from shardfeed_services.coordinator.registration.registrar import Registrar
 from shardfeed_services.coordinator.store.arrays import Arrays
 from shardfeed_services.coordinator.store.clock import Timing, read_clock
@@ -35,6 +36,7 @@ class State:
         self.splits = Splits(db, self.datasets, settings.split_ledger)
         self.routing = Routing(db, self.datasets, self.workers)
         self.flights = Flights(Registrar(db, self.datasets, self.workers, cluster.connection, timing).register)
+        self.pieces = PieceRecorder(db, self.datasets, self.workers, cluster.connection, timing)
         self.jobs = Jobs(db, lambda: cluster)
         self._timing = timing
         self._read_only = settings.read_only

@@ -16,6 +16,7 @@ import grpc
 
 from shardfeed.cluster.connection import Connection
 from shardfeed.errors import AccessError, DataError, NotFoundError, UnavailableError
+from shardfeed.schema.pieces import PIECE_FORMATS
 from shardfeed.v1 import catalog_pb2 as pb
 from shardfeed.v1 import catalog_pb2_grpc
 from shardfeed.v1.dataset_pb2 import Dataset, Origin, Progress, Source
@@ -105,17 +106,22 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
     def Prepare(self, request: pb.PrepareRequest, context: grpc.ServicerContext) -> pb.Holding:
         return self.prepare(request.dataset, request.peers, request.registering)
 
+    def CopyPiece(self, request: Source, context: grpc.ServicerContext) -> Iterator[pb.IndexChunk]:
+        return self._store.pieces.send(request.stamp)
+
     def prepare(self, dataset: Dataset, peers: Sequence[str], registering: bool = False) -> pb.Holding:
         """Makes readable each source that this worker has with the registered content. Safe to repeat."""
         holding, retry, earlier = pb.Holding(dataset=dataset.id), Retry(), self._prepared.get(dataset.id)
         copies = Copies(self._store, self._connection, dataset.origin, peers)
         held: dict[int, Manifest] = {}
-        without_digests = []
+        without_digests, piece_peers = [], list(peers)
         for position, source in enumerate(dataset.sources):
             # First, so that no change is missed.
             seen = look_or_absent(source.path) if self._roots.contain(source.path) else None
             try:
-                if self._has(source):
+                if source.format in PIECE_FORMATS:
+                    held[position] = summary(self._store.pieces.obtain(source, self._connection, piece_peers))
+                elif self._has(source):
                     index = copies.obtain(source)
                     held[position] = summary(index)
                     if index.copy.manifest["scanned"] and index.copy.manifest["digests"] is None:

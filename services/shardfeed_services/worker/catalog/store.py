@@ -2,6 +2,7 @@
 
     indexes/v2/sources/HASH         an index, named by its content
     indexes/v2/copies/PLACE/HASH    the records of the copies that were seen at one path, with one format and options
+    indexes/v2/pieces/NAME          a source that lies in no file, with its values
     indexes/v2/merged/HASH          the indexes that a worker holds of a dataset, joined
     indexes/v2/holds/               which of them each dataset needs
     indexes/v2/drafts/, locks/      work in progress
@@ -20,10 +21,12 @@ from pathlib import Path
 from google.protobuf.json_format import MessageToDict
 
 from shardfeed.errors import AccessError, BusyError
+from shardfeed.schema.pieces import PIECE_FORMATS
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.catalog import scanning
 from shardfeed_services.worker.catalog.fingerprint import WHOLE_BYTES
 from shardfeed_services.worker.catalog.holds import Holds
+from shardfeed_services.worker.catalog.pieces import Pieces
 from shardfeed_services.worker.formats import scanner_version
 from shardfeed_services.worker.index.blobs import Blob
 from shardfeed_services.worker.index.columns import Manifest, Tables
@@ -48,6 +51,7 @@ class IndexStore:
     def __init__(self, home: Path, roots: Roots) -> None:
         self.roots = roots
         self.entries = Entries(home)
+        self.pieces = Pieces(self.entries, roots)
         self.holds = Holds(self.entries.folder / "holds")
         self._digests: dict[File, bytes | None] = {}  # of large files, lately compared
 
@@ -159,9 +163,14 @@ class IndexStore:
 
         def indexes() -> Iterator[tuple[int, SourceIndex]]:
             for position, summary in held.items():
-                entry = self.entries.load(summary["copy"])
-                if entry is None or (index := self.open(Copy(entry))) is None:
-                    raise BusyError(f"the index of {dataset.sources[position].path} was removed just now")
+                source = dataset.sources[position]
+                if source.format in PIECE_FORMATS:
+                    index = self.pieces.open(source.stamp)
+                else:
+                    entry = self.entries.load(summary["copy"])
+                    index = self.open(Copy(entry)) if entry else None
+                if index is None:
+                    raise BusyError(f"the index of {source.path} was removed just now")
                 yield position, index
 
         with self.entries.turn(f"merge-{name}", dataset.name) as drafts:

@@ -56,6 +56,11 @@ def sweep(store: IndexStore) -> None:
         # An index is written before its record, so a new one may not have one yet.
         if key not in kept and (key in dropped or entries.idle_seconds(key) > _UNRECORDED_SECONDS):
             entries.remove(key)
+    for key in entries.keys("pieces"):
+        if key not in live and forgotten(key, key):
+            entries.remove(key)
+        else:
+            kept.add(key)
     for key in entries.keys("merged"):
         if key not in live:
             merged = entries.load(key)

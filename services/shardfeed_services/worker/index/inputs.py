@@ -90,7 +90,7 @@ class Inputs:
         self._base = base_of(str(source))
         self._inspector = Inspector(roots)
         self._max_expansion = max_expansion
-        self._limit = float(FREE_BYTES)
+        self._limit = float(FREE_BYTES) if max_expansion < np.inf else np.inf
         self._sizes = array("q")
         self._uses = bytearray()
         self._first_paths: list[str] = []
