@@ -22,7 +22,7 @@ EXEMPT = re.compile(
     r"|transforms/plugins/(child|processes|shared_arrays)"
 )
 OWN_FILES = {
-    "catalog/sweeping": {"hold.path.unlink", "entries.folder.glob", "place.rmdir"},
+    "catalog/sweeping": {"hold.path.unlink", "entries.folder.glob", "place.stat", "place.rmdir"},
     "catalog/transfer": {"(draft / name).is_file"},
     "index/writer": {"self._tables.folder.glob", "part.unlink"},
     "heartbeat": {"root.resolve"},

@@ -50,8 +50,8 @@ def cut(order: Order, start: int, stop: int) -> Cuts:
     return Cuts(start, size, whole, (stop,))
 
 
-def cut_slice(order: Order, length: int, shortest: int, longest: int) -> Cuts:
-    """The steps over one slice, as many as every other slice has. Their lengths differ by at most one."""
+def cut_portion(order: Order, length: int, shortest: int, longest: int) -> Cuts:
+    """The steps over one portion, as many as every other portion has. Their lengths differ by at most one."""
     size = order.global_size // order.world_size
     if order.last_batch == "drop":
         return Cuts(0, size, shortest // size)

@@ -28,24 +28,24 @@ class Stream:
 
 
 class Epoch:
-    """One epoch of the stream, or of one slice's stream. Its places run from 0 to `length`.
+    """One epoch of the stream, or of one portion's stream. Its places run from 0 to `length`.
 
     `number` is the loader's own, from which the stream's offset leads to the stream's.
     """
 
-    def __init__(self, stream: Stream, number: int, seed: int, slice_number: int | None = None) -> None:
+    def __init__(self, stream: Stream, number: int, seed: int, portion: int | None = None) -> None:
         self.number, self.seed = number, seed
-        self._stream, self._slice_number = stream, slice_number
+        self._stream, self._portion = stream, portion
         order = stream.order
         self._low, self._size, self.length = 0, len(stream.view), stream.epoch_length
         self.first_place = 0
-        """Where this slice's places begin among those of the whole epoch."""
-        if slice_number is not None:
-            self._low, high = (bound * self._size // order.world_size for bound in (slice_number, slice_number + 1))
+        """Where this portion's places begin among those of the whole epoch."""
+        if portion is not None:
+            self._low, high = (bound * self._size // order.world_size for bound in (portion, portion + 1))
             self._size = high - self._low
             self.length = self._size if order.epoch_size is None else -(-self.length // order.world_size)
-            self.first_place = self._low if order.epoch_size is None else slice_number * self.length
-        # A pass covers the view or the slice, or else the fixed subset of it.
+            self.first_place = self._low if order.epoch_size is None else portion * self.length
+        # A pass covers the view or the portion, or else the fixed subset of it.
         self._pass_length = self.length if order.sampling == "fixed" else self._size
         earlier, moved = stream.offset
         self._start, end = (epoch_start(order, self.length, number + earlier + each) + moved for each in (0, 1))
@@ -65,11 +65,11 @@ class Epoch:
         stream, places = self._stream, places + self._start
         if stream.order.shuffle in (False, "once"):
             places %= self._pass_length
-        tag = "" if self._slice_number is None else f"slice {self._slice_number}"
+        tag = "" if self._portion is None else f"slice {self._portion}"  # stored orders hash this word
         if stream.order.sampling == "fixed":
             members = self._passes(stream.permute, self._pass_length, places, tag)
             positions = stream.choose(self._size, mix(derive(stream.seed, "subset", tag), 0), members)
-        elif self._slice_number is None:
+        elif self._portion is None:
             return stream.view.draw(places, self._shuffler)
         else:
             positions = self._shuffler(self._size, places, tag)

@@ -45,7 +45,7 @@ def stop_at(size: int, order: Order, offset: Offset, cursor: Cursor) -> Stop:
     start, following = (epoch_start(order, length, each) + offset.places for each in (number, number + 1))
     if _begins_passes(size, order) or order.bucket_by or order.max_tokens or order.pack:
         return Stop(number + 1, following)
-    step = order.global_size // _slices(order)
+    step = order.global_size // _portions(order)
     taken = cursor.offset if order.partition == "global" else cursor.step * step
     left = (following - start if order.wrap and order.last_batch == "fill" else length) - taken
     return Stop(number + 1, start + taken if left >= (step if order.last_batch == "drop" else 1) else following)
@@ -64,15 +64,15 @@ def repeats(size: int, order: Order) -> bool:
     return order.shuffle in (False, "once") and order.partition != "rotate" and _begins_passes(size, order)
 
 
-def _slices(order: Order) -> int:
+def _portions(order: Order) -> int:
     return 1 if order.partition == "global" else order.world_size
 
 
 def _length(size: int, order: Order) -> int:
-    """An epoch's positions in one stream. Slices all count as the longest, so that the ranks agree."""
-    return -(-order.epoch_length(size) // _slices(order))
+    """An epoch's positions in one stream. Portions all count as the longest, so that the ranks agree."""
+    return -(-order.epoch_length(size) // _portions(order))
 
 
 def _begins_passes(size: int, order: Order) -> bool:
-    whole = _length(size, order) % -(-size // _slices(order)) == 0
+    whole = _length(size, order) % -(-size // _portions(order)) == 0
     return not order.wrap and (whole or order.sampling != "continue")

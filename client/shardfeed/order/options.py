@@ -92,12 +92,12 @@ class Order:
             raise ValueError("pack_mode, pack_separator and pack_overlap apply only to packing; give pack a row length")
         if self.pack == 1 and (self.pack_overlap or self.pack_separator is not None):
             raise ValueError("pack is 1; expected at least 2, to leave room beside a separator or an overlap")
-        sliced = self.partition != "global"
+        portioned = self.partition != "global"
         conflicts = (
-            (sliced, "partition", "wrap", "each slice is read to its end"),
-            (sliced, "partition", "weights", "weights draw from the whole view"),
-            *((sliced, "partition", name, "ranks would make unequal steps") for name in ("max_tokens", "pack")),
-            (sliced, "partition", "bucket_by", "buckets are shared by all ranks"),
+            (portioned, "partition", "wrap", "each portion is read to its end"),
+            (portioned, "partition", "weights", "weights draw from the whole view"),
+            *((portioned, "partition", name, "ranks would make unequal steps") for name in ("max_tokens", "pack")),
+            (portioned, "partition", "bucket_by", "buckets are shared by all ranks"),
             (self.shuffle in (False, "blocks"), "shuffle", "weights", "weights draw each sample at random"),
             (self.sampling == "fresh", "sampling", "wrap", "a fresh epoch does not go on from the last"),
             (self.last_batch != "partial", "last_batch", "max_tokens", "a budget has no full batch size"),

@@ -13,7 +13,7 @@ from shardfeed.order.by_length.buckets import Buckets
 from shardfeed.order.by_length.budget import budget_steps
 from shardfeed.order.by_length.concatenate import concatenated_count, concatenated_rows
 from shardfeed.order.by_length.packed_rows import row_steps
-from shardfeed.order.cuts import Cuts, cut, cut_slice, deal
+from shardfeed.order.cuts import Cuts, cut, cut_portion, deal
 from shardfeed.order.epoch import Epoch, Stream
 from shardfeed.order.offset import NO_OFFSET, Offset
 from shardfeed.order.options import Order
@@ -92,33 +92,35 @@ class Plan:
 
     def _epoch(self, number: int, seed: int, rank: int) -> Epoch:
         turn = number + self._stream.offset.epochs
-        slices = {"global": None, "sticky": rank, "rotate": (rank + turn) % self.order.world_size}
-        return Epoch(self._stream, number, seed, slices[self.order.partition])
+        portions = {"global": None, "sticky": rank, "rotate": (rank + turn) % self.order.world_size}
+        return Epoch(self._stream, number, seed, portions[self.order.partition])
 
     def _cuts(self, epoch: Epoch, offset: int = 0) -> Cuts:
         order = self.order
         if order.partition == "global":
             return cut(order, offset, epoch.length)
         if order.epoch_size is not None:
-            return cut_slice(order, epoch.length, epoch.length, epoch.length)
+            return cut_portion(order, epoch.length, epoch.length, epoch.length)
         size, ranks = len(self.view), order.world_size
-        return cut_slice(order, epoch.length, size // ranks, -(-size // ranks))
+        return cut_portion(order, epoch.length, size // ranks, -(-size // ranks))
 
     def _even_steps(self, epoch: Epoch, cursor: Cursor, rank: int) -> Iterator[Steps]:
         order, cuts = self.order, self._cuts(epoch, cursor.offset)
-        sliced = order.partition != "global"
+        portioned = order.partition != "global"
         positions, block = epoch.positions, max(_BLOCK_ENTRIES * order.world_size // order.global_size, 1)
         if order.bucket_by:
             buckets = Buckets(epoch, self._measure, order.global_size)
             positions, block = buckets.positions, min(block, buckets.window_steps)
-        # Slices differ in length, so only the step's number says the same on every rank.
-        first, step = cursor.step if sliced else 0, cursor.step
+        # Portions differ in length, so only the step's number says the same on every rank.
+        first, step = cursor.step if portioned else 0, cursor.step
         while first < cuts.steps:
             # Blocks end where windows do, so that a resume plans only the window that it is in.
             stop = min(first + block - step % block, cuts.steps)
             edges = cuts.edges(first, stop)
-            places, valid, bounds = deal(order, edges, 0, 1) if sliced else deal(order, edges, rank, order.world_size)
-            offsets = np.zeros(stop - first, np.int64) if sliced else edges[1:]
+            places, valid, bounds = (
+                deal(order, edges, 0, 1) if portioned else deal(order, edges, rank, order.world_size)
+            )
+            offsets = np.zeros(stop - first, np.int64) if portioned else edges[1:]
             yield Steps(
                 epoch.number, epoch.seed, step, positions(places), places + epoch.first_place, valid, bounds, offsets
             )
