@@ -3,14 +3,16 @@ import struct
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
 from shardfeed import transforms as T
+from shardfeed_services.worker.transforms.image.decode import decode_index, decode_rgb
 from tests.transforms.harness import encode, one, photo, process
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
@@ -55,7 +57,7 @@ def cause(data, operations=(), **options):
         *(("JPEG", "RGB", options) for options in ({"progressive": True}, {"subsampling": 0}, {"subsampling": 1})),
         *(("PNG", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")),
         ("PNG", "P", {"transparency": bytes(range(20))}),
-        *((format, "RGB", {}) for format in ("WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")),
+        *((format, "RGB", {}) for format in ("WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "PCX", "TGA")),
         ("PPM", "1", {}),
     ],
 )
@@ -161,7 +163,7 @@ def test_a_resize_that_would_expand_past_the_limit_is_refused():
     assert "past the limit" in cause(encode(photo(1, 30_000)), [T.Resize(224)])
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "GIF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"])
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(damage=st.lists(st.tuples(st.integers(0, 699), st.integers(0, 255)), max_size=4), keep=st.integers(1, 7000))
 def test_a_damaged_file_is_an_image_or_a_bad_sample(format, damage, keep):
@@ -170,3 +172,94 @@ def test_a_damaged_file_is_an_image_or_a_bad_sample(format, damage, keep):
         data[at % len(data)] = value
     result = process([T.CenterCrop(8)], image=[bytes(data[:keep])])
     assert result.bad or result.values[0][0].shape == (8, 8, 3)
+
+
+def segment(code, body):
+    return bytes([0xFF, code]) + (len(body) + 2).to_bytes(2) + body
+
+
+@pytest.mark.parametrize(("mode", "options"), [("RGB", {}), ("RGB", {"keep_rgb": True}), ("CMYK", {}), ("L", {})])
+@pytest.mark.parametrize(
+    "odd",
+    [segment(0xE2, b"ICC_PROFILE\0\1\1" + bytes(128)) * 2, segment(0xE2, b"ICC_PROFILE\0\0\0" + bytes(9))],
+    ids=["profile-twice", "profile-misnumbered"],
+)
+def test_an_odd_profile_in_a_jpeg_does_no_harm_and_hides_no_cut(odd, mode, options):
+    data = encode(PHOTO.convert(mode), "JPEG", **options)
+    assert_array_equal(one([], data[:2] + odd + data[2:]), pillow_rgb(data), strict=True)
+    assert "truncated" in cause(data[:2] + odd + data[2:-40] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("padding", [b"", bytes(2), bytes(4096), b"\xff" * 64], ids=["none", "two", "zeros", "ff"])
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_padding_may_stand_for_a_jpegs_end_marker_but_not_for_its_pixels(mode, padding):
+    data = encode(PHOTO.convert(mode), "JPEG")
+    assert_array_equal(one([], data[:-2] + padding), pillow_rgb(data), strict=True)
+    assert "truncated" in cause(data[:-40] + padding)
+
+
+def test_a_progressive_jpeg_that_ends_between_two_scans_is_truncated():
+    data = encode(PHOTO, "JPEG", progressive=True)
+    assert "truncated" in cause(data[: data.rindex(b"\xff\xc4")])
+
+
+@pytest.mark.parametrize("channels", [[0], [0, 1, 2]])
+def test_a_12_bit_jpeg_keeps_its_bits(channels):
+    data = imagecodecs.jpeg8_encode(photo(37, 53)[:, :, channels].astype(np.uint16, order="C") * 16, bitspersample=12)
+    expected = np.atleast_3d(imagecodecs.jpeg8_decode(data))
+    assert expected.max() > 2048
+    assert_array_equal(one([], data), np.broadcast_to(expected, (37, 53, 3)), strict=True)
+    for ending in (b"", b"\xff\xd9"):
+        assert "truncated" in cause(data[:-60] + ending)
+
+
+def test_deep_jpeg_2000_and_avif_keep_their_bits():
+    colour = np.ascontiguousarray(DEEP[:, :, :3])
+    assert_array_equal(one([], imagecodecs.jpeg2k_encode(colour, reversible=True)), colour, strict=True)
+    if "AVIF" in Image.registered_extensions().values():
+        data = imagecodecs.avif_encode(colour >> 6, bitspersample=10, speed=10)
+        assert_array_equal(one([], data), imagecodecs.avif_decode(data), strict=True)
+
+
+def before_the_pixels(data, chunk):
+    at = data.index(b"IDAT") - 4
+    return data[:at] + chunk + data[at:]
+
+
+def test_a_png_opens_whatever_its_metadata_and_its_end():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "x" * 1_300_000, zip=True)
+    deep = png(11, 9, 16, 2, [line[:, :3].astype(">u2").tobytes() for line in DEEP])
+    for image in (PHOTO, PHOTO.convert("P")):
+        for options in ({"icc_profile": bytes(1_300_000)}, {"pnginfo": text}):
+            assert_array_equal(one([], encode(image, **options)), np.asarray(image.convert("RGB")), strict=True)
+    for data, expected in [(encode(PHOTO), np.asarray(PHOTO)), (deep, DEEP[:, :, :3])]:
+        wrong_checksum = before_the_pixels(data, b"\0\0\0\3tEXta\0b\0\0\0\0")
+        for odd in (wrong_checksum, data[:-12], data[:-12] + bytes(99), data + b"more"):
+            assert_array_equal(one([], odd), expected, strict=True)
+
+
+@pytest.mark.parametrize("keep", [12, 30, 36, 45, 300])
+def test_a_truncated_png_is_called_truncated(keep):
+    for data in (encode(PHOTO), png(11, 9, 16, 2, [line[:, :3].tobytes() for line in DEEP])):
+        assert "truncated" in cause(data[:keep])
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_upright_turns_an_image_as_pillow_does(format):
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif[274] = orientation
+        data = encode(PHOTO.convert("L"), format, exif=exif, lossless=True)
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))
+        stored = np.frombuffer(data, np.uint8)
+        assert_array_equal(decode_rgb(stored, upright=True), expected, strict=True)
+        assert_array_equal(decode_index(stored, upright=True), expected[:, :, 0], strict=True)
+        assert_array_equal(decode_rgb(stored), pillow_rgb(data), strict=True)
+
+
+def test_upright_follows_xmp_and_passes_over_damaged_exif():
+    data = encode(PHOTO, "JPEG")
+    for metadata, turns in [(b'http://ns.adobe.com/xap/1.0/\0<a tiff:Orientation="8"/>', 1), (b"Exif\0\0nonsense", 0)]:
+        stored = np.frombuffer(data[:2] + segment(0xE1, metadata) + data[2:], np.uint8)
+        assert_array_equal(decode_rgb(stored, upright=True), np.rot90(pillow_rgb(data), turns))

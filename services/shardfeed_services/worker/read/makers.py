@@ -5,8 +5,10 @@ from __future__ import annotations
 import importlib.metadata
 import sys
 
+import imagecodecs
 import PIL
 import simplejpeg
+import tifffile
 
 from shardfeed.schema.fields import decodes
 from shardfeed.v1.worker_pb2 import BatchSpec
@@ -16,7 +18,9 @@ from shardfeed_services.worker.transforms.image.resizer import LIBRARY
 from shardfeed_services.worker.transforms.processor import Processor
 
 # Read as the worker starts: an upgrade that comes later does not change the code that it runs.
-_DECODERS = {"Pillow": PIL.__version__, "simplejpeg": simplejpeg.__version__}
+_DECODERS = {"Pillow": PIL.__version__} | {
+    library.__name__: library.__version__ for library in (simplejpeg, tifffile, imagecodecs)
+}
 _RESIZERS = {"the resizer": f"{LIBRARY} {importlib.metadata.version(LIBRARY)}"}
 # The other operations only move values, or do arithmetic of our own.
 _RESIZING = ("resize", "random_resized_crop")

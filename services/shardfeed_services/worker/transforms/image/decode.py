@@ -1,4 +1,4 @@
-"""Image files to pixels. The format is known by the bytes, and the pixels are Pillow's, but never cut to 8 bits."""
+"""Image files to pixels. The format is known by the bytes, and the pixels are Pillow's wherever it keeps them all."""
 
 from __future__ import annotations
 
@@ -6,40 +6,51 @@ import functools
 import io
 import math
 import re
-from typing import Any
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
 
+import imagecodecs
 import numpy as np
-import simplejpeg
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
-from shardfeed.transforms.checks import MAX_PIXELS
+from shardfeed_services.worker.index.images import is_image
+from shardfeed_services.worker.transforms.image import jpeg, png, tiff
+from shardfeed_services.worker.transforms.image.limits import check_pixels
 
 # Pillow knows more, among them formats for which it starts another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
-# Each of Pillow's ways to unpack 16-bit colour takes the high bytes. Told the other byte order, it takes the low ones.
-_OTHER_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B" if np.little_endian else "16L"}
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "QOI", "ICO", "PCX", "TGA")
 # Pillow stretches grey of 2 and 4 bits over 0..255.
 _STRETCH = {"L;2": 85, "L;4": 17}
-# Within a JPEG's scan, FF is followed only by 0 or a restart number.
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_START_OF_SCAN, _END_OF_IMAGE, _FIRST_APPLICATION = 0xDA, 0xD9, 0xE0
-_MAX_SEGMENTS = 1 << 16
+# MDS's "pil" encoding: the width, the height and the mode's length, then the mode and the bare pixels.
+_BARE_PIXELS = re.compile(rb"...\0...\0[\1-\5]\0\0\0[1CFHILPRY]", re.DOTALL)
+# By EXIF orientation: whether rows and columns change places, and then the step along each.
+_TURNS: dict[object, tuple[bool, int, int]] = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+Decoded: TypeAlias = tuple[Array, Callable[[], object]]
+"""The pixels, and a way to find the EXIF orientation that they have yet to be given."""
 
 
-def decode_rgb(data: Array) -> Array:
-    """H x W x 3. Alpha is dropped and EXIF rotation ignored, as torchvision does. DataError if it is damaged."""
-    if (pixels := _plain_jpeg(data)) is not None:
-        return pixels
-    pixels = _decode(data, rgb=True)
+def decode_rgb(data: Array, upright: bool = False) -> Array:
+    """H x W x 3 without alpha, or all the bands of a TIFF that has several. DataError if it is damaged."""
+    pixels = _decode(data, rgb=True, upright=upright)
     return pixels if pixels.ndim == 3 else np.repeat(pixels[:, :, None], 3, axis=2)
 
 
-def decode_index(data: Array) -> Array:
+def decode_index(data: Array, upright: bool = False) -> Array:
     """H x W of the stored values: palette indices, class numbers, depths."""
-    _plain_jpeg(data)  # Only to notice damage.
-    pixels = _decode(data, rgb=False)
+    pixels = _decode(data, rgb=False, upright=upright)
     if pixels.ndim == 2:
         return pixels
     if not (pixels == pixels[:, :, :1]).all():
@@ -47,133 +58,137 @@ def decode_index(data: Array) -> Array:
     return np.ascontiguousarray(pixels[:, :, 0])
 
 
-def check_pixels(subject: str, height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise DataError(f"{subject} is {height:,} x {width:,} pixels, past the limit of {MAX_PIXELS:,}")
-
-
-def _plain_jpeg(data: Array) -> Array | None:
-    """None for what is left to Pillow: other formats, CMYK, odd sampling, and stray bytes between markers."""
-    if data[:3].tobytes() != b"\xff\xd8\xff":
-        return None
+def _decode(data: Array, *, rgb: bool, upright: bool) -> Array:
+    """H x W for one stored channel, else H x W x C."""
+    head = data[:24].tobytes()
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        check_pixels("the image", height, width)
-        pixels: Array = simplejpeg.decode_jpeg(data)
-    except (ValueError, KeyError) as error:
-        # Pillow would paint the rest of these grey.
-        if str(error).startswith(("Premature end", "Corrupt JPEG")) and "extraneous" not in str(error):
-            raise DataError(f"the JPEG is truncated or damaged ({error})") from error
-        # The decoder stops at its first complaint, so a harmless one could hide a cut.
-        if len(bare := _bare_jpeg(data.tobytes())) < len(data):
-            _plain_jpeg(np.frombuffer(bare, np.uint8))
-        return None
-    return None if colours in ("CMYK", "YCCK") else pixels
-
-
-def _bare_jpeg(content: bytes) -> bytes:
-    """A JPEG without its metadata, and without stray bytes between its segments."""
-    kept, marker = [content[:2]], _JPEG_MARKER.search(content, 2)
-    for _ in range(_MAX_SEGMENTS):
-        if marker is None or (code := marker[0][1]) == _END_OF_IMAGE:
-            return b"".join([*kept, marker[0] if marker else b""])
-        start, end = marker.start(), marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
-        marker = _JPEG_MARKER.search(content, end)
-        if code == _START_OF_SCAN:
-            kept.append(content[start : marker.start() if marker else None])
-        elif code < _FIRST_APPLICATION:
-            kept.append(content[start:end])
-    raise DataError(f"the JPEG has more than the limit of {_MAX_SEGMENTS:,} segments")
-
-
-def _decode(data: Array, *, rgb: bool) -> Array:
-    """H x W for one stored channel, else H x W x 3."""
-    content = data.tobytes()
-    try:
-        image = _open(content)
-        check_pixels("the image", image.height, image.width)
-        if (pixels := _unscaled_pnm(image, content, rgb)) is not None:
-            return pixels
-        if image.mode[0] in "IF":
-            pixels = np.asarray(image)
-            # Pillow widens the 16 bits of these formats to 32.
-            return pixels.astype(np.uint16 if image.format in ("PNG", "PPM") else pixels.dtype.newbyteorder("="))
-        if (pixels := _deep_colour(image, content)) is not None:
-            return pixels
-        if not rgb and image.mode in ("1", "L", "LA", "P", "PA"):
-            stretch = _STRETCH.get(_raw_mode(image), 1)
-            return np.asarray(image.getchannel(0)).astype(np.uint8) // np.uint8(stretch)
-        image.load()
-        image.info.pop("transparency", None)
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        if head.startswith(jpeg.MAGIC):
+            pixels, orientation = _jpeg(data, rgb)
+        else:
+            read = _png if head.startswith(png.MAGIC) else _tiff if head.startswith(tiff.MAGICS) else _other
+            pixels, orientation = read(data.tobytes(), rgb)
     except (DataError, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise DataError(f"expected an image ({', '.join(_formats())}), found {content[:24]!r}") from error
-    except Exception as error:  # Pillow's parsers raise errors of every kind on damaged files.
-        raise DataError(f"the image cannot be decoded ({type(error).__name__}: {error})") from error
+        if is_image(head):
+            raise DataError(f"the image's header is truncated or damaged; it starts with {head!r}") from error
+        raise DataError(f"expected an image ({', '.join(_formats())}), found {head!r}") from error
+    except Exception as error:  # The libraries raise errors of every kind on damaged files.
+        raise DataError(f"the image is truncated, damaged or unsupported ({type(error).__name__}: {error})") from error
+    if upright:
+        with suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):  # damaged EXIF says nothing
+            return _turned(pixels, orientation())
+    return pixels
+
+
+def _turned(pixels: Array, orientation: object) -> Array:
+    if orientation not in _TURNS:
+        return pixels
+    swap, down, across = _TURNS[orientation]
+    return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
+
+
+def _jpeg(data: Array, rgb: bool) -> Decoded:
+    made = jpeg.decode(data)
+    pixels = _pixels(_open(made), rgb) if isinstance(made, bytes) else made
+    return pixels, lambda: jpeg.orientation(data.tobytes())
+
+
+def _png(content: bytes, rgb: bool) -> Decoded:
+    if png.is_deep_colour(content):
+        image = _open(content := png.tidied(content))
+        return _without_alpha(imagecodecs.png_decode(content)), _orientation_of(image)
+    try:
+        image = _open(content)
+        return _pixels(image, rgb), _orientation_of(image)
+    except (OSError, SyntaxError, ValueError, IndexError, struct.error):
+        image = _open(png.tidied(content))
+        return _pixels(image, rgb), _orientation_of(image)
+
+
+def _tiff(content: bytes, rgb: bool) -> Decoded:
+    """It is always turned upright, since Pillow does that to a TIFF."""
+    file = tiff.Tiff(content)
+    if file.is_picture:
+        try:
+            return _pixels(_open(content), rgb), lambda: None
+        except (OSError, ValueError, KeyError):  # Pillow lacks some compressions
+            if not file.stores_levels:
+                raise
+    pixels = _turned(file.bands(), file.orientation)
+    return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels, lambda: None
+
+
+def _other(content: bytes, rgb: bool) -> Decoded:
+    image = _bare_pixels(content) if _BARE_PIXELS.match(content) and not is_image(content) else _open(content)
+    pixels = _unscaled_pnm(image, content, rgb) if image.format == "PPM" else _deep_colour(image, content)
+    return _pixels(image, rgb) if pixels is None else pixels, _orientation_of(image)
+
+
+def _pixels(image: Image.Image, rgb: bool) -> Array:
+    if image.mode[0] in "IF":
+        pixels = np.asarray(image)
+        # Pillow widens the 16 bits of these formats to 32.
+        widened = image.mode == "I" and image.format in ("PNG", "PPM")
+        return pixels.astype(np.uint16 if widened else pixels.dtype.newbyteorder("="))
+    if not rgb and image.mode in ("1", "L", "LA", "P", "PA"):
+        stretch = _STRETCH.get(_raw_mode(image), 1)
+        return np.asarray(image.getchannel(0)).astype(np.uint8) // np.uint8(stretch)
+    image.load()
+    image.info.pop("transparency", None)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _orientation_of(image: Image.Image) -> Callable[[], object]:
+    return lambda: image.getexif().get(ExifTags.Base.Orientation)
+
+
+def _bare_pixels(content: bytes) -> Image.Image:
+    width, height, length = struct.unpack_from("<III", content)
+    check_pixels("the image", height, width)
+    mode = content[12 : 12 + length].decode()
+    # A palette is not stored, so its indices are all there is.
+    return Image.frombytes({"P": "L", "PA": "LA"}.get(mode, mode), (width, height), content[12 + length :])
 
 
 def _unscaled_pnm(image: Any, content: bytes, rgb: bool) -> Array | None:
-    """The values of a binary PGM or PPM as stored, where Pillow's stretch to the header's maximum would lose them."""
-    if not image.tile or image.tile[0][0] != "ppm":
-        return None
-    _, _, offset, (*_, maximum) = image.tile[0]
-    if rgb and maximum <= 255:
+    """The values of a PGM or PPM as stored, where Pillow's stretch to the header's maximum would lose them."""
+    codec, _, offset, arguments = image.tile[0]
+    if codec == "ppm_plain" and image.mode == "RGB" and arguments[-1] > 255:
+        raise DataError("this PPM is text with more than 8 bits a channel, which would be lost; store it as binary")
+    if codec != "ppm" or (rgb and arguments[-1] <= 255):
         return None
     shape = (image.height, image.width, 3) if image.mode == "RGB" else (image.height, image.width)
-    dtype = np.dtype(np.uint8 if maximum <= 255 else np.uint16)
+    dtype = np.dtype(np.uint8 if arguments[-1] <= 255 else np.uint16)
     return np.frombuffer(content, dtype.newbyteorder(">"), math.prod(shape), offset).reshape(shape).astype(dtype)
 
 
-def _deep_colour(image: ImageFile.ImageFile, content: bytes) -> Array | None:
-    """The uint16 pixels of an image with several channels of more than 8 bits, for which Pillow has no mode."""
-    base, _, depth = _raw_mode(image).partition(";")
-    if base == "LA" and depth == "16B":
-        return _unpack(content, "RGBA").view(">u2")[:, :, 0].astype(np.uint16)
-    if depth in _OTHER_ORDER and base in ("RGB", "RGBA", "RGBX"):
-        low = _unpack(content, f"{base};{_OTHER_ORDER[depth]}")
-        pixels: Array = np.asarray(image)[:, :, :3].astype(np.uint16) << 8 | low[:, :, :3]
+def _deep_colour(image: Image.Image, content: bytes) -> Array | None:
+    """The pixels of an image with more than 8 bits a channel, if Pillow has no mode for it."""
+    if image.format == "JPEG2000" and image.mode[0] != "I":
+        if content[content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F >= 8:  # The first component's bits, less 1.
+            return _without_alpha(imagecodecs.jpeg2k_decode(content))
+    elif image.format == "AVIF" and content[content.index(b"av1C") + 6] & 0x40:  # high_bitdepth
+        return _without_alpha(imagecodecs.avif_decode(content, index=0))
+    return None
+
+
+def _without_alpha(pixels: Array) -> Array:
+    if pixels.ndim == 2:
         return pixels
-    if not _is_deep(image, content):
-        return None
-    raise DataError(
-        f"this {image.format} image has more than 8 bits a channel, which would be lost; "
-        "store it as PNG, or decode it in the client with decode=False"
-    )
+    return np.ascontiguousarray(pixels[:, :, :3] if pixels.shape[2] >= 3 else pixels[:, :, 0])
 
 
-def _is_deep(image: Any, content: bytes) -> bool:
-    match image.format:
-        case "PPM":
-            return bool(image.tile[0][0].startswith("ppm") and image.mode == "RGB" and image.tile[0][3][-1] > 255)
-        case "TIFF":
-            return bool(np.max(image.tag_v2.get(258, 1)) > 8)  # BitsPerSample
-        case "JPEG2000":
-            return content[content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F >= 8  # The first component's bits, less 1.
-        case "AVIF":
-            return bool(content[content.index(b"av1C") + 6] & 0x40)  # high_bitdepth
-    return False
-
-
-def _unpack(content: bytes, raw_mode: str) -> Array:
-    image: Any = _open(content)
-    tile = getattr(ImageFile, "_Tile", lambda *members: members)  # Plain tuples before Pillow 11.
-    image.tile = [
-        tile(codec, box, offset, raw_mode if isinstance(arguments, str) else (raw_mode, *arguments[1:]))
-        for codec, box, offset, arguments in image.tile
-    ]
-    return np.asarray(image)
-
-
-def _raw_mode(image: ImageFile.ImageFile) -> str:
+def _raw_mode(image: Image.Image) -> str:
     """How the file's decoder will unpack its pixels. It is known only until they are loaded."""
-    arguments = image.tile[0][3] if image.tile else None
+    arguments = tiles[0][3] if (tiles := getattr(image, "tile", None)) else None
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _open(content: bytes) -> ImageFile.ImageFile:
-    return Image.open(io.BytesIO(content), formats=_formats())
+def _open(content: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_formats())
+    check_pixels("the image", image.height, image.width)
+    return image
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed.schema.casts import exactly
 from shardfeed.v1.transform_pb2 import Operation
-from shardfeed_services.worker.transforms.image.decode import check_pixels
+from shardfeed_services.worker.transforms.image.limits import check_pixels
 from shardfeed_services.worker.transforms.image.resizer import DTYPES, MAX_CHANNELS, resample
 
 _OVERSHOOTING = (Operation.BICUBIC, Operation.LANCZOS)
