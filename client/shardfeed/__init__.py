@@ -2,7 +2,7 @@
 
 from shardfeed import lightning, transforms
 from shardfeed.batch import Batch
-from shardfeed.dataset import Dataset, mix, zip
+from shardfeed.dataset import Dataset, concat, mix, zip
 from shardfeed.errors import (
     AccessError,
     AuthError,
@@ -37,6 +37,7 @@ __all__ = [
     "ShardfeedError",
     "Stats",
     "UnavailableError",
+    "concat",
     "connect",
     "local",
     "mix",

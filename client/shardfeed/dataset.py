@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
+from shardfeed.derive.columns import with_columns
 from shardfeed.loader import random_access
 from shardfeed.loader.loader import Loader
 from shardfeed.safeguards import sample_hashes, split_history
@@ -19,6 +20,9 @@ from shardfeed.safeguards.mixed_fields import MixedFields
 from shardfeed.schema.fields import Field
 from shardfeed.views import mixing, splitting, subsets, zipping
 from shardfeed.views.base import View
+from shardfeed.views.concatenation import concatenate
+from shardfeed.views.fields import rename
+from shardfeed.views.wire import as_registered
 
 
 class Dataset:
@@ -119,6 +123,14 @@ class Dataset:
         """The view of these positions, in this order, or of those where a boolean mask is true."""
         return self._with(subsets.select(self.view, subsets.positions_in(self.view, positions)))
 
+    def with_columns(self, /, **columns: ArrayLike) -> Dataset:
+        """The view with these fields added or replaced. Each has a number, array, text or bytes for every sample."""
+        return self._with(with_columns(self._cluster, self.view, columns))
+
+    def rename(self, /, **names: str) -> Dataset:
+        """The view in which fields have other names, as in `rename(tokens="input_ids")`."""
+        return self._with(rename(self.view, names))
+
     def split(
         self,
         sizes: Iterable[float],
@@ -199,8 +211,9 @@ class Dataset:
                 f'stratify moves samples as the data grows, which by="{by}" forbids; leave one of them out'
             )
         if by == "content" and groups is None:
-            lots = sample_hashes.of_samples(self._cluster, self.view, self.view.fields, self._positions(None))
-            method = split_history.Method("content", lots, str(len(self.view.fields)), anew=anew)
+            view = as_registered(self.view)  # so that deriving a field in another way moves no sample
+            lots = sample_hashes.of_samples(self._cluster, view, view.fields, self._positions(None))
+            method = split_history.Method("content", lots, str(len(view.fields)), anew=anew)
             return splitting.Rule(seed, contents=lots), method
         keys = np.array(self.sample_keys(), object) if groups is None else groups
         lots = sample_hashes.hashes(str(key).encode(errors="surrogatepass") for key in keys.tolist())
@@ -239,6 +252,12 @@ def mix(
         [dataset.view for dataset in views], weights, by, field, lambda *asked: random_access.lengths(cluster, *asked)
     )
     return Dataset(cluster, mixed)
+
+
+def concat(views: Sequence[Dataset]) -> Dataset:
+    """The views end to end, read as one dataset: each sample comes once an epoch. Its fields are those of `mix`."""
+    views = list(views)
+    return Dataset(_cluster_of("concat", views), concatenate([dataset.view for dataset in views]))
 
 
 def zip(**views: Dataset) -> Dataset:

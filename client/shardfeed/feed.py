@@ -7,9 +7,8 @@ import glob
 import logging
 import os
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -19,6 +18,7 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_PORT, Connection
 from shardfeed.dataset import Dataset
 from shardfeed.errors import UnavailableError
+from shardfeed.progress import progress_bar
 from shardfeed.schema.notes import notes_on
 from shardfeed.v1 import coordinator_pb2, dataset_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -94,7 +94,7 @@ class Feed:
         request.origin.options.update({key: _plain(key, value) for key, value in options.items() if value is not None})
 
         def follow(stub: Any) -> dataset_pb2.Dataset:
-            with _progress_bar() as show:
+            with progress_bar() as show:
                 for reply in stub.Register(request):
                     if reply.HasField("dataset"):
                         dataset: dataset_pb2.Dataset = reply.dataset
@@ -155,18 +155,3 @@ def _plain(option: str, value: Any) -> Any:
     if not isinstance(value, str | int | float | None):
         raise TypeError(f"the option {option} is {value!r}; expected text, a number, a dtype, or a list of them")
     return value
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[dataset_pb2.Progress], None]]:
-    """Draws on standard error if that is a terminal or a notebook."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-    console = Console(file=sys.stderr)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
-    ) as bar:
-        task = bar.add_task("Registering", total=None)
-        yield lambda news: bar.update(task, description=news.activity, completed=news.done, total=news.total or None)

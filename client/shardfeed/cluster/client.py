@@ -75,11 +75,11 @@ class Cluster:
         """The view that a message describes."""
         return from_proto(message, self.dataset, self.array)
 
-    def save_view(self, name: str, view: View) -> None:
+    def save_view(self, name: str, view: View, derived: bool = False) -> None:
         arrays: dict[str, bytes] = {}
         message = view.to_proto(arrays)
         self.put_arrays(arrays)
-        self.call("SaveView", coordinator_pb2.SaveViewRequest(name=name, view=message))
+        self.call("SaveView", coordinator_pb2.SaveViewRequest(name=name, view=message, derived=derived))
 
     def earlier_splits(self, split: coordinator_pb2.SplitRecord) -> list[coordinator_pb2.SplitRecord]:
         """The recorded splits of what may be some of the same samples, oldest first."""

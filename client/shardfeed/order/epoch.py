@@ -55,7 +55,7 @@ class Epoch:
             raise ValueError(f"epoch is {number}; expected 0 or more, and an epoch within the stream's 2^62 positions")
         # An epoch that begins a pass of its own is keyed by the issued seed. One that shares passes with its neighbours
         # needs theirs too. Pass p has epoch p's seed, so both ways give the same stream.
-        whole_pass = self.length == self._pass_length and not (order.wrap or stream.view.mixed or moved)
+        whole_pass = self.length == self._pass_length and not (order.wrap or stream.view.has_proportions or moved)
         self._own_pass = order.sampling == "fresh" or whole_pass
         if self._own_pass:
             self._start = 0

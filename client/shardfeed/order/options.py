@@ -142,7 +142,7 @@ class Order:
         if self.weights is not None and len(self.weights) != len(view):
             raise ValueError(f"weights has {len(self.weights)} values; expected {len(view)}, one for each sample")
         self._check_sizes(len(view))
-        if view.mixed:
+        if view.has_proportions:
             for option, used in (
                 ("weights", self.weights is not None),
                 (f"partition={self.partition!r}", self.partition != "global"),

@@ -14,9 +14,9 @@ from shardfeed.loader import random_access
 from shardfeed.schema.roles import IGNORED_LABEL, LABELS, MASKS, Role, role_of
 from shardfeed.schema.sequences import is_sequence, token_fields
 from shardfeed.transforms import Truncate
-from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.views.base import Branch, View
-from shardfeed.views.mixing import merged_field
+from shardfeed.v1.dataset_pb2 import Dataset, Field
+from shardfeed.views.base import Branch, View, renamed_field
+from shardfeed.views.mixing import merged_field, renaming_advice
 from shardfeed.views.whole import Whole
 
 _CHECKED_SAMPLES = 64
@@ -51,10 +51,11 @@ class MixedFields:
         if chosen is None and (lost := [name for name in self._partial if self._is_missed(name, left)]):
             having = self._partial[lost[0]].datasets[0].name
             lacking = next(it for it in self._plain.branches if lost[0] not in it.fields).datasets[0].name
+            kind = "mix" if self._plain.has_proportions else "concat"
             raise ValueError(
-                f"the mix would leave out {lost}, which only some of its sources have: {having!r} has {lost[0]!r}, and "
-                f"{lacking!r} does not. Give every source those fields, or pass fields={list(self.view.fields)} to "
-                "do without them"
+                f"the {kind} would leave out {lost}, which only some of its sources have: {having!r} has {lost[0]!r}, "
+                f"and {lacking!r} does not. Give every source those fields, or pass fields={list(self.view.fields)} to "
+                f"do without them, or {renaming_advice([it.fields for it in self._plain.branches])}"
             )
         if self.view is self._plain or (chosen is not None and LABELS not in np.atleast_1d(chosen).tolist()):
             return self._plain, options
@@ -84,11 +85,14 @@ class MixedFields:
         masks = [name for name in branch.fields if role_of(name) in kinds and (not labels or name in self._partial)]
         if not labels and not masks:
             return True
-        if len(branch.datasets) > 1 or not all(is_sequence(branch.stored(name)) for name in (*labels, *masks)):
+        if not all(is_sequence(branch.stored(name)) for name in (*labels, *masks)):
             return False
-        whole = Whole(branch.datasets[0])
+        names = [tokens, *labels, *masks]
+        if len(numbers := {branch.fields[name][0] for name in names}) > 1:
+            return False
+        whole = _AsNamed(branch.datasets[numbers.pop()], {name: branch.fields[name][1] for name in names})
         positions = np.unique(np.linspace(0, len(whole) - 1, _CHECKED_SAMPLES).astype(np.int64))
-        batch = random_access.get(self._cluster, whole, positions, fields=[tokens, *labels, *masks], on_error="mask")
+        batch = random_access.get(self._cluster, whole, positions, on_error="mask")
         if not all(batch[name][batch.mask(name)].all() for name in masks):
             return False
         if not labels:
@@ -97,6 +101,15 @@ class MixedFields:
             return False
         counted = batch.mask(LABELS) & (batch[LABELS] != IGNORED_LABEL)
         return bool(counted.any() and (batch[LABELS] == batch[tokens])[counted].all())
+
+
+class _AsNamed(Whole):
+    """Some of a dataset's fields. `stored` gives the name there of each."""
+
+    def __init__(self, dataset: Dataset, stored: Mapping[str, str]) -> None:
+        super().__init__(dataset)
+        self.fields = {name: renamed_field(self.fields[own], name) for name, own in stored.items()}
+        self.branches = (Branch((dataset,), {name: (0, own) for name, own in stored.items()}),)
 
 
 def _keeping_labels_aligned(options: dict[str, Any], tokens: str) -> dict[str, Any]:

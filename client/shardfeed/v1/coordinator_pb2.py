@@ -18,7 +18,7 @@ from shardfeed.v1 import dataset_pb2 as shardfeed_dot_v1_dot_dataset__pb2
 from shardfeed.v1 import view_pb2 as shardfeed_dot_v1_dot_view__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eshardfeed/v1/coordinator.proto\x12\x0cshardfeed.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1ashardfeed/v1/catalog.proto\x1a\x1ashardfeed/v1/dataset.proto\x1a\x17shardfeed/v1/view.proto\"E\n\x0fRegisterRequest\x12$\n\x06origin\x18\x01 \x01(\x0b\x32\x14.shardfeed.v1.Origin\x12\x0c\n\x04name\x18\x02 \x01(\t\"a\n\rRegisterReply\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.Progress\x12&\n\x07\x64\x61taset\x18\x02 \x01(\x0b\x32\x15.shardfeed.v1.Dataset\"I\n\x13RecordPiecesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06pieces\x18\x02 \x03(\x0b\x32\x14.shardfeed.v1.Source\"\x18\n\nDatasetRef\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\rLookupRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"A\n\x0fSaveViewRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\"\x1c\n\tArrayRefs\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"*\n\nArrayChunk\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xb9\x03\n\x0bSplitRecord\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04salt\x18\x04 \x01(\x04\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\r\n\x05\x62\x61sis\x18\x06 \x01(\t\x12\x0c\n\x04\x61new\x18\x07 \x01(\x08\x12\x0e\n\x06\x66ields\x18\x08 \x03(\t\x12\x34\n\twitnesses\x18\t \x03(\x0b\x32!.shardfeed.v1.SplitRecord.Witness\x12\x13\n\x0b\x66ingerprint\x18\n \x01(\t\x12\r\n\x05\x63ount\x18\x0b \x01(\x04\x12\x31\n\x07sources\x18\x0c \x03(\x0b\x32 .shardfeed.v1.SplitRecord.Source\x12\r\n\x05place\x18\r \x01(\t\x12\r\n\x05paths\x18\x0e \x01(\t\x12\x0c\n\x04time\x18\x0f \x01(\x01\x1a\x43\n\x07Witness\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03lot\x18\x02 \x01(\x06\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x06\x12\x0e\n\x06length\x18\x04 \x01(\x04\x1a:\n\x06Source\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\".\n\rRoutesRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"\xc7\x01\n\x06Routes\x12,\n\x07workers\x18\x01 \x03(\x0b\x32\x1b.shardfeed.v1.Routes.Worker\x12*\n\x06shards\x18\x02 \x03(\x0b\x32\x1a.shardfeed.v1.Routes.Route\x12\x10\n\x08\x63onflict\x18\x03 \x01(\t\x1a\x37\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\x1a\x18\n\x05Route\x12\x0f\n\x07workers\x18\x01 \x03(\r\"\x9a\x01\n\x0bWorkerStats\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x14\n\x0cread_seconds\x18\x03 \x01(\x01\x12\x16\n\x0e\x64\x65\x63ode_seconds\x18\x04 \x01(\x01\x12\x12\n\ncache_hits\x18\x05 \x01(\x04\x12\x14\n\x0c\x63\x61\x63he_misses\x18\x06 \x01(\x04\x12\x13\n\x0b\x62\x61\x64_samples\x18\x07 \x01(\x04\"\xbb\x02\n\x10HeartbeatRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05roots\x18\x03 \x03(\t\x12\x0f\n\x07storage\x18\x04 \x01(\t\x12\'\n\x08holdings\x18\x05 \x03(\x0b\x32\x15.shardfeed.v1.Holding\x12(\n\x05stats\x18\x06 \x01(\x0b\x32\x19.shardfeed.v1.WorkerStats\x12\x0f\n\x07leaving\x18\x07 \x01(\x08\x12\'\n\x08restored\x18\x08 \x03(\x0b\x32\x15.shardfeed.v1.Dataset\x12\x10\n\x08instance\x18\t \x01(\t\x12\x13\n\x0bneeds_peers\x18\n \x01(\x08\x12\x10\n\x08revision\x18\x0b \x01(\t\x12$\n\x06roster\x18\x0c \x01(\x0b\x32\x14.shardfeed.v1.Roster\"\xad\x01\n\x06Roster\x12,\n\x07members\x18\x01 \x03(\x0b\x32\x1b.shardfeed.v1.Roster.Member\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0b\n\x03\x65ra\x18\x03 \x01(\t\x1aV\n\x06Member\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05roots\x18\x03 \x03(\t\x12\x0f\n\x07storage\x18\x04 \x01(\t\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x08\"x\n\x0eHeartbeatReply\x12\x0f\n\x07prepare\x18\x01 \x03(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x0f\n\x07\x64\x65leted\x18\x03 \x03(\t\x12\x0f\n\x07unknown\x18\x04 \x03(\t\x12$\n\x06roster\x18\x05 \x01(\x0b\x32\x14.shardfeed.v1.Roster2\xb7\x06\n\x0b\x43oordinator\x12H\n\x08Register\x12\x1d.shardfeed.v1.RegisterRequest\x1a\x1b.shardfeed.v1.RegisterReply0\x01\x12H\n\x0cRecordPieces\x12!.shardfeed.v1.RecordPiecesRequest\x1a\x15.shardfeed.v1.Dataset\x12=\n\nGetDataset\x12\x18.shardfeed.v1.DatasetRef\x1a\x15.shardfeed.v1.Dataset\x12\x39\n\x06Lookup\x12\x1b.shardfeed.v1.LookupRequest\x1a\x12.shardfeed.v1.View\x12\x41\n\x08SaveView\x12\x1d.shardfeed.v1.SaveViewRequest\x1a\x16.google.protobuf.Empty\x12\x45\n\x11\x46indMissingArrays\x12\x17.shardfeed.v1.ArrayRefs\x1a\x17.shardfeed.v1.ArrayRefs\x12>\n\x08PutArray\x12\x18.shardfeed.v1.ArrayChunk\x1a\x16.google.protobuf.Empty(\x01\x12@\n\tGetArrays\x12\x17.shardfeed.v1.ArrayRefs\x1a\x18.shardfeed.v1.ArrayChunk0\x01\x12\x44\n\nFindSplits\x12\x19.shardfeed.v1.SplitRecord\x1a\x19.shardfeed.v1.SplitRecord0\x01\x12=\n\x08\x41\x64\x64Split\x12\x19.shardfeed.v1.SplitRecord\x1a\x16.google.protobuf.Empty\x12>\n\tGetRoutes\x12\x1b.shardfeed.v1.RoutesRequest\x1a\x14.shardfeed.v1.Routes\x12I\n\tHeartbeat\x12\x1e.shardfeed.v1.HeartbeatRequest\x1a\x1c.shardfeed.v1.HeartbeatReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eshardfeed/v1/coordinator.proto\x12\x0cshardfeed.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1ashardfeed/v1/catalog.proto\x1a\x1ashardfeed/v1/dataset.proto\x1a\x17shardfeed/v1/view.proto\"E\n\x0fRegisterRequest\x12$\n\x06origin\x18\x01 \x01(\x0b\x32\x14.shardfeed.v1.Origin\x12\x0c\n\x04name\x18\x02 \x01(\t\"a\n\rRegisterReply\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.Progress\x12&\n\x07\x64\x61taset\x18\x02 \x01(\x0b\x32\x15.shardfeed.v1.Dataset\"I\n\x13RecordPiecesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06pieces\x18\x02 \x03(\x0b\x32\x14.shardfeed.v1.Source\"\x18\n\nDatasetRef\x12\n\n\x02id\x18\x01 \x01(\t\"\x1d\n\rLookupRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"R\n\x0fSaveViewRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x0f\n\x07\x64\x65rived\x18\x03 \x01(\x08\"\x1c\n\tArrayRefs\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"*\n\nArrayChunk\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xb9\x03\n\x0bSplitRecord\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04salt\x18\x04 \x01(\x04\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\r\n\x05\x62\x61sis\x18\x06 \x01(\t\x12\x0c\n\x04\x61new\x18\x07 \x01(\x08\x12\x0e\n\x06\x66ields\x18\x08 \x03(\t\x12\x34\n\twitnesses\x18\t \x03(\x0b\x32!.shardfeed.v1.SplitRecord.Witness\x12\x13\n\x0b\x66ingerprint\x18\n \x01(\t\x12\r\n\x05\x63ount\x18\x0b \x01(\x04\x12\x31\n\x07sources\x18\x0c \x03(\x0b\x32 .shardfeed.v1.SplitRecord.Source\x12\r\n\x05place\x18\r \x01(\t\x12\r\n\x05paths\x18\x0e \x01(\t\x12\x0c\n\x04time\x18\x0f \x01(\x01\x1a\x43\n\x07Witness\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0b\n\x03lot\x18\x02 \x01(\x06\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x06\x12\x0e\n\x06length\x18\x04 \x01(\x04\x1a:\n\x06Source\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\".\n\rRoutesRequest\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\"\xc7\x01\n\x06Routes\x12,\n\x07workers\x18\x01 \x03(\x0b\x32\x1b.shardfeed.v1.Routes.Worker\x12*\n\x06shards\x18\x02 \x03(\x0b\x32\x1a.shardfeed.v1.Routes.Route\x12\x10\n\x08\x63onflict\x18\x03 \x01(\t\x1a\x37\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x10\n\x08\x63omplete\x18\x03 \x01(\x08\x1a\x18\n\x05Route\x12\x0f\n\x07workers\x18\x01 \x03(\r\"\x9a\x01\n\x0bWorkerStats\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x14\n\x0cread_seconds\x18\x03 \x01(\x01\x12\x16\n\x0e\x64\x65\x63ode_seconds\x18\x04 \x01(\x01\x12\x12\n\ncache_hits\x18\x05 \x01(\x04\x12\x14\n\x0c\x63\x61\x63he_misses\x18\x06 \x01(\x04\x12\x13\n\x0b\x62\x61\x64_samples\x18\x07 \x01(\x04\"\xbb\x02\n\x10HeartbeatRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05roots\x18\x03 \x03(\t\x12\x0f\n\x07storage\x18\x04 \x01(\t\x12\'\n\x08holdings\x18\x05 \x03(\x0b\x32\x15.shardfeed.v1.Holding\x12(\n\x05stats\x18\x06 \x01(\x0b\x32\x19.shardfeed.v1.WorkerStats\x12\x0f\n\x07leaving\x18\x07 \x01(\x08\x12\'\n\x08restored\x18\x08 \x03(\x0b\x32\x15.shardfeed.v1.Dataset\x12\x10\n\x08instance\x18\t \x01(\t\x12\x13\n\x0bneeds_peers\x18\n \x01(\x08\x12\x10\n\x08revision\x18\x0b \x01(\t\x12$\n\x06roster\x18\x0c \x01(\x0b\x32\x14.shardfeed.v1.Roster\"\xad\x01\n\x06Roster\x12,\n\x07members\x18\x01 \x03(\x0b\x32\x1b.shardfeed.v1.Roster.Member\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x0b\n\x03\x65ra\x18\x03 \x01(\t\x1aV\n\x06Member\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05roots\x18\x03 \x03(\t\x12\x0f\n\x07storage\x18\x04 \x01(\t\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x08\"x\n\x0eHeartbeatReply\x12\x0f\n\x07prepare\x18\x01 \x03(\t\x12\r\n\x05peers\x18\x02 \x03(\t\x12\x0f\n\x07\x64\x65leted\x18\x03 \x03(\t\x12\x0f\n\x07unknown\x18\x04 \x03(\t\x12$\n\x06roster\x18\x05 \x01(\x0b\x32\x14.shardfeed.v1.Roster2\xf4\x06\n\x0b\x43oordinator\x12H\n\x08Register\x12\x1d.shardfeed.v1.RegisterRequest\x1a\x1b.shardfeed.v1.RegisterReply0\x01\x12H\n\x0cRecordPieces\x12!.shardfeed.v1.RecordPiecesRequest\x1a\x15.shardfeed.v1.Dataset\x12=\n\nGetDataset\x12\x18.shardfeed.v1.DatasetRef\x1a\x15.shardfeed.v1.Dataset\x12\x39\n\x06Lookup\x12\x1b.shardfeed.v1.LookupRequest\x1a\x12.shardfeed.v1.View\x12\x41\n\x08SaveView\x12\x1d.shardfeed.v1.SaveViewRequest\x1a\x16.google.protobuf.Empty\x12\x45\n\x11\x46indMissingArrays\x12\x17.shardfeed.v1.ArrayRefs\x1a\x17.shardfeed.v1.ArrayRefs\x12>\n\x08PutArray\x12\x18.shardfeed.v1.ArrayChunk\x1a\x16.google.protobuf.Empty(\x01\x12@\n\tGetArrays\x12\x17.shardfeed.v1.ArrayRefs\x1a\x18.shardfeed.v1.ArrayChunk0\x01\x12\x44\n\nFindSplits\x12\x19.shardfeed.v1.SplitRecord\x1a\x19.shardfeed.v1.SplitRecord0\x01\x12=\n\x08\x41\x64\x64Split\x12\x19.shardfeed.v1.SplitRecord\x1a\x16.google.protobuf.Empty\x12>\n\tGetRoutes\x12\x1b.shardfeed.v1.RoutesRequest\x1a\x14.shardfeed.v1.Routes\x12;\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x14.shardfeed.v1.Routes\x12I\n\tHeartbeat\x12\x1e.shardfeed.v1.HeartbeatRequest\x1a\x1c.shardfeed.v1.HeartbeatReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,35 +36,35 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LOOKUPREQUEST']._serialized_start=429
   _globals['_LOOKUPREQUEST']._serialized_end=458
   _globals['_SAVEVIEWREQUEST']._serialized_start=460
-  _globals['_SAVEVIEWREQUEST']._serialized_end=525
-  _globals['_ARRAYREFS']._serialized_start=527
-  _globals['_ARRAYREFS']._serialized_end=555
-  _globals['_ARRAYCHUNK']._serialized_start=557
-  _globals['_ARRAYCHUNK']._serialized_end=599
-  _globals['_SPLITRECORD']._serialized_start=602
-  _globals['_SPLITRECORD']._serialized_end=1043
-  _globals['_SPLITRECORD_WITNESS']._serialized_start=916
-  _globals['_SPLITRECORD_WITNESS']._serialized_end=983
-  _globals['_SPLITRECORD_SOURCE']._serialized_start=985
-  _globals['_SPLITRECORD_SOURCE']._serialized_end=1043
-  _globals['_ROUTESREQUEST']._serialized_start=1045
-  _globals['_ROUTESREQUEST']._serialized_end=1091
-  _globals['_ROUTES']._serialized_start=1094
-  _globals['_ROUTES']._serialized_end=1293
-  _globals['_ROUTES_WORKER']._serialized_start=1212
-  _globals['_ROUTES_WORKER']._serialized_end=1267
-  _globals['_ROUTES_ROUTE']._serialized_start=1269
-  _globals['_ROUTES_ROUTE']._serialized_end=1293
-  _globals['_WORKERSTATS']._serialized_start=1296
-  _globals['_WORKERSTATS']._serialized_end=1450
-  _globals['_HEARTBEATREQUEST']._serialized_start=1453
-  _globals['_HEARTBEATREQUEST']._serialized_end=1768
-  _globals['_ROSTER']._serialized_start=1771
-  _globals['_ROSTER']._serialized_end=1944
-  _globals['_ROSTER_MEMBER']._serialized_start=1858
-  _globals['_ROSTER_MEMBER']._serialized_end=1944
-  _globals['_HEARTBEATREPLY']._serialized_start=1946
-  _globals['_HEARTBEATREPLY']._serialized_end=2066
-  _globals['_COORDINATOR']._serialized_start=2069
-  _globals['_COORDINATOR']._serialized_end=2892
+  _globals['_SAVEVIEWREQUEST']._serialized_end=542
+  _globals['_ARRAYREFS']._serialized_start=544
+  _globals['_ARRAYREFS']._serialized_end=572
+  _globals['_ARRAYCHUNK']._serialized_start=574
+  _globals['_ARRAYCHUNK']._serialized_end=616
+  _globals['_SPLITRECORD']._serialized_start=619
+  _globals['_SPLITRECORD']._serialized_end=1060
+  _globals['_SPLITRECORD_WITNESS']._serialized_start=933
+  _globals['_SPLITRECORD_WITNESS']._serialized_end=1000
+  _globals['_SPLITRECORD_SOURCE']._serialized_start=1002
+  _globals['_SPLITRECORD_SOURCE']._serialized_end=1060
+  _globals['_ROUTESREQUEST']._serialized_start=1062
+  _globals['_ROUTESREQUEST']._serialized_end=1108
+  _globals['_ROUTES']._serialized_start=1111
+  _globals['_ROUTES']._serialized_end=1310
+  _globals['_ROUTES_WORKER']._serialized_start=1229
+  _globals['_ROUTES_WORKER']._serialized_end=1284
+  _globals['_ROUTES_ROUTE']._serialized_start=1286
+  _globals['_ROUTES_ROUTE']._serialized_end=1310
+  _globals['_WORKERSTATS']._serialized_start=1313
+  _globals['_WORKERSTATS']._serialized_end=1467
+  _globals['_HEARTBEATREQUEST']._serialized_start=1470
+  _globals['_HEARTBEATREQUEST']._serialized_end=1785
+  _globals['_ROSTER']._serialized_start=1788
+  _globals['_ROSTER']._serialized_end=1961
+  _globals['_ROSTER_MEMBER']._serialized_start=1875
+  _globals['_ROSTER_MEMBER']._serialized_end=1961
+  _globals['_HEARTBEATREPLY']._serialized_start=1963
+  _globals['_HEARTBEATREPLY']._serialized_end=2083
+  _globals['_COORDINATOR']._serialized_start=2086
+  _globals['_COORDINATOR']._serialized_end=2970
 # @@protoc_insertion_point(module_scope)

@@ -46,12 +46,14 @@ class LookupRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class SaveViewRequest(_message.Message):
-    __slots__ = ("name", "view")
+    __slots__ = ("name", "view", "derived")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
+    DERIVED_FIELD_NUMBER: _ClassVar[int]
     name: str
     view: _view_pb2.View
-    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ...) -> None: ...
+    derived: bool
+    def __init__(self, name: _Optional[str] = ..., view: _Optional[_Union[_view_pb2.View, _Mapping]] = ..., derived: bool = ...) -> None: ...
 
 class ArrayRefs(_message.Message):
     __slots__ = ("digests",)

@@ -73,6 +73,11 @@ class CoordinatorStub(object):
                 request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.RoutesRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.Routes.FromString,
                 )
+        self.ListWorkers = channel.unary_unary(
+                '/shardfeed.v1.Coordinator/ListWorkers',
+                request_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.Routes.FromString,
+                )
         self.Heartbeat = channel.unary_unary(
                 '/shardfeed.v1.Coordinator/Heartbeat',
                 request_serializer=shardfeed_dot_v1_dot_coordinator__pb2.HeartbeatRequest.SerializeToString,
@@ -165,6 +170,13 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListWorkers(self, request, context):
+        """Gives the live workers that are not drained, in order of id, as routes with no shards.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Heartbeat(self, request, context):
         """A worker's lease, renewed about once a second. Needs the admin token.
         """
@@ -228,6 +240,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
             'GetRoutes': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRoutes,
                     request_deserializer=shardfeed_dot_v1_dot_coordinator__pb2.RoutesRequest.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_coordinator__pb2.Routes.SerializeToString,
+            ),
+            'ListWorkers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWorkers,
+                    request_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                     response_serializer=shardfeed_dot_v1_dot_coordinator__pb2.Routes.SerializeToString,
             ),
             'Heartbeat': grpc.unary_unary_rpc_method_handler(
@@ -429,6 +446,23 @@ class Coordinator(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Coordinator/GetRoutes',
             shardfeed_dot_v1_dot_coordinator__pb2.RoutesRequest.SerializeToString,
+            shardfeed_dot_v1_dot_coordinator__pb2.Routes.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListWorkers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Coordinator/ListWorkers',
+            google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             shardfeed_dot_v1_dot_coordinator__pb2.Routes.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -14,27 +14,37 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shardfeed/v1/view.proto\x12\x0cshardfeed.v1\"\x8a\x06\n\x04View\x12\x11\n\x07\x64\x61taset\x18\x01 \x01(\tH\x00\x12)\n\x05slice\x18\x02 \x01(\x0b\x32\x18.shardfeed.v1.View.SliceH\x00\x12\x31\n\tselection\x18\x03 \x01(\x0b\x32\x1c.shardfeed.v1.View.SelectionH\x00\x12)\n\x05split\x18\x04 \x01(\x0b\x32\x18.shardfeed.v1.View.SplitH\x00\x12%\n\x03zip\x18\x05 \x01(\x0b\x32\x16.shardfeed.v1.View.ZipH\x00\x12%\n\x03mix\x18\x06 \x01(\x0b\x32\x16.shardfeed.v1.View.MixH\x00\x1aW\n\x05Slice\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05start\x18\x02 \x01(\x04\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1aP\n\tSelection\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x11\n\tpositions\x18\x02 \x01(\t\x12\x0c\n\x04salt\x18\x03 \x01(\x04\x1aV\n\x05Split\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x0b\n\x03key\x18\x02 \x01(\x04\x12\r\n\x05start\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1ao\n\x03Zip\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Zip.Member\x1a\x38\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x1a\x9b\x01\n\x03Mix\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Mix.Member\x12\x13\n\x0btoken_field\x18\x02 \x01(\t\x1aO\n\x06Member\x12 \n\x04view\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x14\n\x0ctoken_weight\x18\x03 \x01(\x01\x42\x06\n\x04kindb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shardfeed/v1/view.proto\x12\x0cshardfeed.v1\"\xad\t\n\x04View\x12\x11\n\x07\x64\x61taset\x18\x01 \x01(\tH\x00\x12)\n\x05slice\x18\x02 \x01(\x0b\x32\x18.shardfeed.v1.View.SliceH\x00\x12\x31\n\tselection\x18\x03 \x01(\x0b\x32\x1c.shardfeed.v1.View.SelectionH\x00\x12)\n\x05split\x18\x04 \x01(\x0b\x32\x18.shardfeed.v1.View.SplitH\x00\x12%\n\x03zip\x18\x05 \x01(\x0b\x32\x16.shardfeed.v1.View.ZipH\x00\x12%\n\x03mix\x18\x06 \x01(\x0b\x32\x16.shardfeed.v1.View.MixH\x00\x12+\n\x06\x63oncat\x18\x07 \x01(\x0b\x32\x19.shardfeed.v1.View.ConcatH\x00\x12/\n\x08\x65xtended\x18\x08 \x01(\x0b\x32\x1b.shardfeed.v1.View.ExtendedH\x00\x12-\n\x07renamed\x18\t \x01(\x0b\x32\x1a.shardfeed.v1.View.RenamedH\x00\x1aW\n\x05Slice\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05start\x18\x02 \x01(\x04\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1aP\n\tSelection\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x11\n\tpositions\x18\x02 \x01(\t\x12\x0c\n\x04salt\x18\x03 \x01(\x04\x1aV\n\x05Split\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x0b\n\x03key\x18\x02 \x01(\x04\x12\r\n\x05start\x18\x03 \x01(\x04\x12\r\n\x05\x63ount\x18\x04 \x01(\x04\x1ao\n\x03Zip\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Zip.Member\x1a\x38\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04view\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x1a\x9b\x01\n\x03Mix\x12.\n\x07members\x18\x01 \x03(\x0b\x32\x1d.shardfeed.v1.View.Mix.Member\x12\x13\n\x0btoken_field\x18\x02 \x01(\t\x1aO\n\x06Member\x12 \n\x04view\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x14\n\x0ctoken_weight\x18\x03 \x01(\x01\x1a-\n\x06\x43oncat\x12#\n\x07members\x18\x01 \x03(\x0b\x32\x12.shardfeed.v1.View\x1aQ\n\x08\x45xtended\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12!\n\x05\x61\x64\x64\x65\x64\x18\x02 \x01(\x0b\x32\x12.shardfeed.v1.View\x1a\x91\x01\n\x07Renamed\x12\"\n\x06parent\x18\x01 \x01(\x0b\x32\x12.shardfeed.v1.View\x12\x34\n\x05names\x18\x02 \x03(\x0b\x32%.shardfeed.v1.View.Renamed.NamesEntry\x1a,\n\nNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x06\n\x04kindb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardfeed.v1.view_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_VIEW_RENAMED_NAMESENTRY']._options = None
+  _globals['_VIEW_RENAMED_NAMESENTRY']._serialized_options = b'8\001'
   _globals['_VIEW']._serialized_start=42
-  _globals['_VIEW']._serialized_end=820
-  _globals['_VIEW_SLICE']._serialized_start=284
-  _globals['_VIEW_SLICE']._serialized_end=371
-  _globals['_VIEW_SELECTION']._serialized_start=373
-  _globals['_VIEW_SELECTION']._serialized_end=453
-  _globals['_VIEW_SPLIT']._serialized_start=455
-  _globals['_VIEW_SPLIT']._serialized_end=541
-  _globals['_VIEW_ZIP']._serialized_start=543
-  _globals['_VIEW_ZIP']._serialized_end=654
-  _globals['_VIEW_ZIP_MEMBER']._serialized_start=598
-  _globals['_VIEW_ZIP_MEMBER']._serialized_end=654
-  _globals['_VIEW_MIX']._serialized_start=657
-  _globals['_VIEW_MIX']._serialized_end=812
-  _globals['_VIEW_MIX_MEMBER']._serialized_start=733
-  _globals['_VIEW_MIX_MEMBER']._serialized_end=812
+  _globals['_VIEW']._serialized_end=1239
+  _globals['_VIEW_SLICE']._serialized_start=425
+  _globals['_VIEW_SLICE']._serialized_end=512
+  _globals['_VIEW_SELECTION']._serialized_start=514
+  _globals['_VIEW_SELECTION']._serialized_end=594
+  _globals['_VIEW_SPLIT']._serialized_start=596
+  _globals['_VIEW_SPLIT']._serialized_end=682
+  _globals['_VIEW_ZIP']._serialized_start=684
+  _globals['_VIEW_ZIP']._serialized_end=795
+  _globals['_VIEW_ZIP_MEMBER']._serialized_start=739
+  _globals['_VIEW_ZIP_MEMBER']._serialized_end=795
+  _globals['_VIEW_MIX']._serialized_start=798
+  _globals['_VIEW_MIX']._serialized_end=953
+  _globals['_VIEW_MIX_MEMBER']._serialized_start=874
+  _globals['_VIEW_MIX_MEMBER']._serialized_end=953
+  _globals['_VIEW_CONCAT']._serialized_start=955
+  _globals['_VIEW_CONCAT']._serialized_end=1000
+  _globals['_VIEW_EXTENDED']._serialized_start=1002
+  _globals['_VIEW_EXTENDED']._serialized_end=1083
+  _globals['_VIEW_RENAMED']._serialized_start=1086
+  _globals['_VIEW_RENAMED']._serialized_end=1231
+  _globals['_VIEW_RENAMED_NAMESENTRY']._serialized_start=1187
+  _globals['_VIEW_RENAMED_NAMESENTRY']._serialized_end=1231
 # @@protoc_insertion_point(module_scope)

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class View(_message.Message):
-    __slots__ = ("dataset", "slice", "selection", "split", "zip", "mix")
+    __slots__ = ("dataset", "slice", "selection", "split", "zip", "mix", "concat", "extended", "renamed")
     class Slice(_message.Message):
         __slots__ = ("parent", "start", "step", "count")
         PARENT_FIELD_NUMBER: _ClassVar[int]
@@ -66,16 +66,48 @@ class View(_message.Message):
         members: _containers.RepeatedCompositeFieldContainer[View.Mix.Member]
         token_field: str
         def __init__(self, members: _Optional[_Iterable[_Union[View.Mix.Member, _Mapping]]] = ..., token_field: _Optional[str] = ...) -> None: ...
+    class Concat(_message.Message):
+        __slots__ = ("members",)
+        MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        members: _containers.RepeatedCompositeFieldContainer[View]
+        def __init__(self, members: _Optional[_Iterable[_Union[View, _Mapping]]] = ...) -> None: ...
+    class Extended(_message.Message):
+        __slots__ = ("parent", "added")
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        ADDED_FIELD_NUMBER: _ClassVar[int]
+        parent: View
+        added: View
+        def __init__(self, parent: _Optional[_Union[View, _Mapping]] = ..., added: _Optional[_Union[View, _Mapping]] = ...) -> None: ...
+    class Renamed(_message.Message):
+        __slots__ = ("parent", "names")
+        class NamesEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: str
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+        PARENT_FIELD_NUMBER: _ClassVar[int]
+        NAMES_FIELD_NUMBER: _ClassVar[int]
+        parent: View
+        names: _containers.ScalarMap[str, str]
+        def __init__(self, parent: _Optional[_Union[View, _Mapping]] = ..., names: _Optional[_Mapping[str, str]] = ...) -> None: ...
     DATASET_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     SPLIT_FIELD_NUMBER: _ClassVar[int]
     ZIP_FIELD_NUMBER: _ClassVar[int]
     MIX_FIELD_NUMBER: _ClassVar[int]
+    CONCAT_FIELD_NUMBER: _ClassVar[int]
+    EXTENDED_FIELD_NUMBER: _ClassVar[int]
+    RENAMED_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     slice: View.Slice
     selection: View.Selection
     split: View.Split
     zip: View.Zip
     mix: View.Mix
-    def __init__(self, dataset: _Optional[str] = ..., slice: _Optional[_Union[View.Slice, _Mapping]] = ..., selection: _Optional[_Union[View.Selection, _Mapping]] = ..., split: _Optional[_Union[View.Split, _Mapping]] = ..., zip: _Optional[_Union[View.Zip, _Mapping]] = ..., mix: _Optional[_Union[View.Mix, _Mapping]] = ...) -> None: ...
+    concat: View.Concat
+    extended: View.Extended
+    renamed: View.Renamed
+    def __init__(self, dataset: _Optional[str] = ..., slice: _Optional[_Union[View.Slice, _Mapping]] = ..., selection: _Optional[_Union[View.Selection, _Mapping]] = ..., split: _Optional[_Union[View.Split, _Mapping]] = ..., zip: _Optional[_Union[View.Zip, _Mapping]] = ..., mix: _Optional[_Union[View.Mix, _Mapping]] = ..., concat: _Optional[_Union[View.Concat, _Mapping]] = ..., extended: _Optional[_Union[View.Extended, _Mapping]] = ..., renamed: _Optional[_Union[View.Renamed, _Mapping]] = ...) -> None: ...

@@ -11,6 +11,7 @@ import numpy as np
 from shardfeed.arrays import Ints
 from shardfeed.v1 import view_pb2
 from shardfeed.views.base import Resolved, Shuffler, View
+from shardfeed.views.fields import Renamed
 from shardfeed.views.interleaving import places_of, sources_at
 from shardfeed.views.mixing import Lengths, Mix, measure, sample_shares, shortest
 from shardfeed.views.subsets import Subset
@@ -30,7 +31,7 @@ class Balanced(View):
         super().__init__(len(drawn))
         self.stated, self._drawn = stated, drawn
         self.fingerprint, self.distinct = drawn.fingerprint, False
-        self.fields, self.branches = stated.fields, stated.branches
+        self.fields, self.branches, self.has_proportions = stated.fields, stated.branches, stated.has_proportions
 
     def resolve(self, positions: Ints) -> list[Resolved]:
         return self.stated.resolve(positions)
@@ -60,8 +61,10 @@ def view_of(state: object, view: View) -> View:
 
 
 def _rebuilt(view: View, truncation: Callable[[str], int | None], lengths: Lengths) -> View:
-    if isinstance(view, Subset) and view.mixed:
-        before, after = _shares(view.parent), _shares(_rebuilt(view.parent, truncation, lengths))
+    if isinstance(view, Subset) and view.has_proportions:
+        names = view.names if isinstance(view, Renamed) else {}
+        parent = _rebuilt(view.parent, lambda field: truncation(names.get(field, field)), lengths)
+        before, after = _shares(view.parent), _shares(parent)
         if not np.allclose(after, before, rtol=_TOLERATED, atol=0):
             raise ValueError(
                 "Truncate would change the proportions of a mix by tokens, and a slice or selection of the mix cannot "

@@ -52,7 +52,7 @@ class View(ABC):
     """Follows content, never names or paths. Checkpoints carry it."""
     fields: dict[str, dataset_pb2.Field]
     branches: tuple[Branch, ...]
-    """Several for a mix, where a row's branch number is its source."""
+    """Several for a mix or a concatenation, where a row's branch number is its source."""
     distinct: bool
     """Known, by the way that it was made, to hold no sample twice."""
 
@@ -60,6 +60,8 @@ class View(ABC):
         self._size = size
         # The key of the last split that led here. It never depends on content, so it survives growth.
         self.salt: int = max((parent.salt for parent in parents), default=0)
+        self.has_proportions: bool = any(parent.has_proportions for parent in parents)
+        """It is, or is made of, a mix of several sources."""
         self.depth: int = max((parent.depth + 1 for parent in parents), default=0)
         if self.depth > MAX_DEPTH:
             raise ValueError(
@@ -90,6 +92,14 @@ class View(ABC):
     def draw(self, stream: Ints, shuffler: Shuffler) -> Ints:
         """The positions at these places of the view's endless stream."""
         return shuffler(len(self), stream, "")
+
+
+def renamed_field(field: dataset_pb2.Field, name: str) -> dataset_pb2.Field:
+    """A copy of a field, under another name."""
+    copy = dataset_pb2.Field()
+    copy.CopyFrom(field)
+    copy.name = name
+    return copy
 
 
 def numbers_in(option: str, given: Any) -> list[Any]:

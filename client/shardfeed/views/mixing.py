@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
@@ -49,8 +49,9 @@ class Mix(View):
         self._first_branches = list(itertools.accumulate((len(view.branches) for view in members), initial=0))
         self.fingerprint = fingerprint_of("mix", *(view.fingerprint for view in members), *counts)
         self.distinct = False
-        self.fields = {name: merged_field([view.fields[name] for view in members]) for name in _shared_fields(members)}
+        self.fields = shared_fields(members)
         self.branches = tuple(branch for view in members for branch in view.branches)
+        self.has_proportions = len(members) > 1 or self.has_proportions
         if tokens and not (tokens.field in self.fields and all(0 < it < float("inf") for it in tokens.weights)):
             raise ValueError(f"a mix by tokens needs one of the fields {list(self.fields)} and weights; got {tokens}")
 
@@ -96,7 +97,7 @@ def blend(
         raise ValueError(f"weights must be positive numbers, got {weights}; leave out a view that has none")
     if not all(views):
         raise ValueError(f"view {[len(view) for view in views].index(0)} of the mix is empty; leave it out")
-    shared = {name: merged_field([view.fields[name] for view in views]) for name in _shared_fields(views)}
+    shared = shared_fields(views)
     sequences = [name for name, found in shared.items() if found.shape and not found.channels_last]
     ragged = [name for name in sequences if shared[name].shape[0] == -1]
     if by is None and ragged:
@@ -105,7 +106,7 @@ def blend(
         raise ValueError(f'by is {by!r}, expected "samples" or "tokens"')
     shares = [Fraction(str(weight)) for weight in weights]
     if by == "tokens":
-        tokens = TokenWeights(_token_field(field, sequences, ragged), tuple(map(float, weights)))
+        tokens = TokenWeights(_token_field(views, field, sequences, ragged), tuple(map(float, weights)))
         measured = [measure(view, tokens.field, lengths) for view in views]
         return shortest(views, sample_shares(shares, measured, tokens.field), tokens)
     if field is not None:
@@ -136,21 +137,37 @@ def _tagged(shuffler: Shuffler, prefix: str) -> Shuffler:
     return lambda size, stream, tag: shuffler(size, stream, prefix + tag)
 
 
-def _token_field(field: str | None, sequences: list[str], ragged: list[str]) -> str:
+def _token_field(views: Sequence[View], field: str | None, sequences: list[str], ragged: list[str]) -> str:
     if field is None:
         candidates = token_fields([name for name in sequences if name in ragged or name in TOKENS] or sequences)
     else:
         candidates = [field] if field in sequences else []
     if len(candidates) != 1:
-        raise ValueError(f'by="tokens" needs field= to name one of the sequences that all views have: {sequences}')
+        raise ValueError(
+            f'by="tokens" needs field= to name one of the sequences that all views have: {sequences}'
+            + f"; {renaming_advice([view.fields for view in views])}" * (not sequences)
+        )
     return candidates[0]
 
 
-def _shared_fields(views: Sequence[View]) -> list[str]:
+def shared_fields(views: Sequence[View], kind: str = "mix") -> dict[str, Field]:
+    """The fields that all the members of a mix or a concatenation have."""
     shared = [name for name in views[0].fields if all(name in view.fields for view in views)]
     if not shared:
-        raise ValueError(f"the views of a mix must share a field, but have {[list(view.fields) for view in views]}")
-    return shared
+        raise ValueError(
+            f"the views of a {kind} must share a field, but have {[list(view.fields) for view in views]}; "
+            f"{renaming_advice([view.fields for view in views])}"
+        )
+    return {name: merged_field([view.fields[name] for view in views]) for name in shared}
+
+
+def renaming_advice(schemas: Sequence[Collection[str]]) -> str:
+    """How to make sources agree, given the names of each one's fields."""
+    own = [[name for name in names if not all(name in other for other in schemas)] for names in schemas]
+    likely = list(dict.fromkeys(token_fields(names)[0] for names in own if names))
+    likely.sort(key=lambda name: name != TOKENS[0])
+    new, old = likely[:2] if len(likely) > 1 else ("new", "old")
+    return f'give fields that mean the same one name, as in .rename({old}="{new}")'
 
 
 def merged_field(fields: Sequence[Field]) -> Field:

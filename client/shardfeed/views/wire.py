@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from shardfeed.v1 import dataset_pb2, view_pb2
 from shardfeed.views.base import View
+from shardfeed.views.concatenation import Concat
+from shardfeed.views.fields import Extended, Renamed
 from shardfeed.views.mixing import Mix, TokenWeights
 from shardfeed.views.subsets import Selection, Slice, Split
 from shardfeed.views.whole import Whole
@@ -48,9 +52,32 @@ def from_proto(
                 weights = tuple(member.token_weight for member in node.mix.members)
                 tokens = TokenWeights(node.mix.token_field, weights) if node.mix.token_field else None
                 return Mix(parents, [member.count for member in node.mix.members], tokens)
+            case "concat":
+                return Concat(parents)
+            case "extended":
+                return Extended(*parents)
+            case "renamed":
+                return Renamed(parents[0], node.renamed.names)
         raise ValueError("the view is empty, or of a kind that this version does not know; set View.dataset")
 
     return build(message)
+
+
+def as_registered(view: View) -> View:
+    """The same samples without added fields and new names, as far as its sources then still share a field."""
+    arrays: dict[str, bytes] = {}
+    message = view.to_proto(arrays)
+    for kinds in (("extended", "renamed"), ("extended",)):
+        nodes = [plain := copy.deepcopy(message)]
+        for node in nodes:
+            while (kind := node.WhichOneof("kind")) in kinds:
+                node.CopyFrom(copy.deepcopy(getattr(node, kind).parent))
+            if node.HasField("mix"):
+                node.mix.token_field = ""
+            nodes.extend(_parents(node))
+        with suppress(ValueError):
+            return from_proto(plain, view.datasets.__getitem__, arrays.__getitem__)
+    return view
 
 
 def references(message: view_pb2.View) -> tuple[set[str], set[str]]:
@@ -70,5 +97,9 @@ def _parents(node: view_pb2.View) -> Iterator[view_pb2.View]:
     kind = node.WhichOneof("kind")
     if kind in ("zip", "mix"):
         yield from (member.view for member in getattr(node, kind).members)
-    elif kind in ("slice", "selection", "split"):
+    elif kind == "concat":
+        yield from node.concat.members
+    elif kind == "extended":
+        yield from (node.extended.parent, node.extended.added)
+    elif kind in ("slice", "selection", "split", "renamed"):
         yield getattr(node, kind).parent

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.v1 import dataset_pb2, view_pb2
-from shardfeed.views.base import Branch, Resolved, View, fingerprint_of
+from shardfeed.views.base import Branch, Resolved, View, fingerprint_of, renamed_field
 from shardfeed.views.subsets import select
 
 # Letters come first, so that the "5" of "scale_0.5" is no extension.
@@ -45,9 +45,7 @@ class Zip(View):
             for old, new in _field_names(member, list(view.fields)).items():
                 if new in origins:
                     raise ValueError(f"zip would have two fields named {new!r}; give {member!r} another name")
-                self.fields[new] = dataset_pb2.Field()
-                self.fields[new].CopyFrom(view.fields[old])
-                self.fields[new].name = new
+                self.fields[new] = renamed_field(view.fields[old], new)
                 index, stored = branch.fields[old]
                 origins[new] = (len(datasets) + index, stored)
             datasets += branch.datasets
@@ -82,7 +80,8 @@ def _check(members: Mapping[str, View]) -> None:
         raise ValueError(f"zip needs two or more named views, as in zip(lr=a, hr=b); got {list(members)}")
     for name, view in members.items():
         if view.mixed:
-            raise ValueError(f"{name!r} is a mix, which cannot be zipped; zip its sources, then mix the zips")
+            kind = "mix" if view.has_proportions else "concat"
+            raise ValueError(f"{name!r} is a {kind}, which cannot be zipped; zip its sources, then {kind} the zips")
 
 
 def _field_names(member: str, fields: list[str]) -> dict[str, str]:

@@ -41,7 +41,7 @@ class CoordinatorService:
         return self._state.datasets.lookup(request.name)
 
     def SaveView(self, request: pb.SaveViewRequest, _: object) -> Empty:
-        self._state.save_view(request.name, request.view)
+        self._state.save_view(request.name, request.view, request.derived)
         return Empty()
 
     def FindMissingArrays(self, request: pb.ArrayRefs, _: object) -> pb.ArrayRefs:
@@ -64,6 +64,10 @@ class CoordinatorService:
 
     def GetRoutes(self, request: pb.RoutesRequest, _: object) -> pb.Routes:
         return self._state.routing.routes(request.dataset, request.rank)
+
+    def ListWorkers(self, request: Empty, _: object) -> pb.Routes:
+        workers = [it for it in self._state.workers.all() if it.up and it.state != "drained"]
+        return pb.Routes(workers=[pb.Routes.Worker(id=it.id, address=it.address) for it in workers])
 
     def Heartbeat(self, request: pb.HeartbeatRequest, _: object) -> pb.HeartbeatReply:
         return self._state.heartbeat(request)

@@ -75,11 +75,11 @@ class State:
                 f"cannot {action}, since {self._read_only} is read-only; set SHARDFEED_HOME to a writable copy"
             )
 
-    def save_view(self, name: str, view: View) -> None:
+    def save_view(self, name: str, view: View, derived: bool = False) -> None:
         """Stores a view, once it is known to be sound."""
         self.check_lasting(f"save the view {name!r}")
         from_proto(view, self.datasets.get, self.arrays.read)
-        self.datasets.save_view(name, view)
+        self.datasets.save_view(name, view, derived)
 
     def delete_dataset(self, name: str, force: bool) -> None:
         """Deletes all versions of a dataset. Unless forced, it must have no users."""

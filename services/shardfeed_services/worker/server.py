@@ -25,6 +25,7 @@ from shardfeed_services.runtime.settings import WorkerSettings
 from shardfeed_services.worker.admission import Admission
 from shardfeed_services.worker.allocator import Allocator
 from shardfeed_services.worker.catalog.service import Catalog
+from shardfeed_services.worker.derive.service import PieceService
 from shardfeed_services.worker.health import probes
 from shardfeed_services.worker.heartbeat import Heartbeat
 from shardfeed_services.worker.read.batch_stream import MAX_STREAMS, Streams
@@ -58,8 +59,12 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
                 settings.host,
                 settings.port,
                 settings.security,
-                [_Service(reads, Streams(cluster)).add_to, functools.partial(add_CatalogServicer_to_server, catalog)],
-                admin_methods=["/shardfeed.v1.Catalog/"],
+                [
+                    _Service(reads, Streams(cluster)).add_to,
+                    functools.partial(add_CatalogServicer_to_server, catalog),
+                    PieceService(catalog.pieces).add_to,
+                ],
+                admin_methods=["/shardfeed.v1.Catalog/", "/shardfeed.v1.Pieces/"],
                 threads=_CALL_THREADS,
                 max_request_bytes=MAX_REQUEST_BYTES,
                 grace_seconds=_DRAIN_SECONDS,

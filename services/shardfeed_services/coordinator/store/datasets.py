@@ -88,13 +88,23 @@ class Datasets:
         """The saved views, in order of name."""
         return {name: _view(entry) for name, entry in self.entries().items() if entry.dataset is None}
 
-    def save_view(self, name: str, view: View) -> None:
-        """Stores a view. Every rank may save the same one."""
+    def save_view(self, name: str, view: View, derived: bool = False) -> None:
+        """Stores a view. Every rank may save the same one, and one that is `derived` may replace another such."""
         check_name(name)
-        entry = _entry_of(view)
-        if not self._db.hsetnx(_NAMES, name, entry.model_dump_json()) and (found := self.entry(name)) != entry:
-            owner = found.describe() if found and found.place else "another saved view"
-            raise ConflictError(f"the name {name!r} belongs to {owner}; choose another name, or delete that one first")
+        entry = _entry_of(view, derived)
+
+        def attempt(change: Database) -> None:
+            found = self.entry(name)
+            if found is None or (derived and found.derived):
+                change.multi()
+                change.hset(_NAMES, name, entry.model_dump_json())
+            elif found.view != entry.view:
+                owner = found.describe() if found.place else "another saved view"
+                raise ConflictError(
+                    f"the name {name!r} belongs to {owner}; choose another name, or delete that one first"
+                )
+
+        self._db.transaction(attempt, _NAMES)
 
     def new_id(self, dataset: Dataset) -> str:
         """The id for a message that has none yet."""
@@ -126,10 +136,10 @@ class Datasets:
 
     def move_views(self, change: Database, old_id: str, new_id: str) -> None:
         """Adds to a transaction that the saved views of one version read another, which has the same samples."""
-        for name, view in self.views().items():
-            if old_id in references(view)[0]:
+        for name, entry in self.entries().items():
+            if entry.dataset is None and old_id in references(view := _view(entry))[0]:
                 _replace_dataset(view, old_id, new_id)
-                change.hset(_NAMES, name, _entry_of(view).model_dump_json())
+                change.hset(_NAMES, name, _entry_of(view, entry.derived).model_dump_json())
 
     def restore(self, dataset: Dataset) -> None:
         """Records again a version that a worker holds. It gets its name back unless something newer has it."""
@@ -224,13 +234,13 @@ def _replace_dataset(message: Message, old_id: str, new_id: str) -> None:
     if isinstance(message, View) and message.dataset == old_id:
         message.dataset = new_id
     for field, value in message.ListFields():
-        if field.message_type:
+        if field.message_type and not field.message_type.GetOptions().map_entry:
             for inner in [value] if isinstance(value, Message) else value:
                 _replace_dataset(inner, old_id, new_id)
 
 
-def _entry_of(view: View) -> Named:
-    return Named(view=view.SerializeToString(deterministic=True).hex())
+def _entry_of(view: View, derived: bool) -> Named:
+    return Named(view=view.SerializeToString(deterministic=True).hex(), derived=derived)
 
 
 def _view(entry: Named) -> View:

@@ -46,6 +46,7 @@ class Named(BaseModel):
     dataset: str | None = None
     place: Place | None = None
     view: str | None = None  # a View message, in hex
+    derived: bool = False  # the view was named by `derive`, which may replace it
 
     def describe(self) -> str:
         """For messages."""

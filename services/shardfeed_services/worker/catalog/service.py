@@ -58,6 +58,7 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
         self._roots = roots
         self._connection = connection
         self._store = IndexStore(home, roots)
+        self.pieces = self._store.pieces
         self._prepared: dict[str, _Prepared] = {}
 
     def ListSources(self, request: Origin, context: grpc.ServicerContext) -> pb.SourceList:

@@ -1,0 +1,1 @@
+"""Makes the pieces of `derive` and `with_columns`."""
