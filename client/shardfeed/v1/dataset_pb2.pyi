@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding", "upright", "null_count", "empty_lists", "only_nulls", "hidden")
+    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding", "upright", "null_count", "empty_lists", "only_nulls", "hidden", "given_as")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ARRAY: _ClassVar[Field.Kind]
@@ -36,6 +36,7 @@ class Field(_message.Message):
     EMPTY_LISTS_FIELD_NUMBER: _ClassVar[int]
     ONLY_NULLS_FIELD_NUMBER: _ClassVar[int]
     HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_AS_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: Field.Kind
     dtype: str
@@ -51,7 +52,20 @@ class Field(_message.Message):
     empty_lists: bool
     only_nulls: bool
     hidden: bool
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ..., upright: bool = ..., null_count: _Optional[int] = ..., empty_lists: bool = ..., only_nulls: bool = ..., hidden: bool = ...) -> None: ...
+    given_as: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ..., upright: bool = ..., null_count: _Optional[int] = ..., empty_lists: bool = ..., only_nulls: bool = ..., hidden: bool = ..., given_as: _Optional[str] = ...) -> None: ...
+
+class ItemSource(_message.Message):
+    __slots__ = ("digest", "name", "fields", "paths")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    name: str
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    paths: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., paths: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("name", "folder", "value")
@@ -108,7 +122,7 @@ class Shard(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class Dataset(_message.Message):
-    __slots__ = ("id", "name", "version", "origin", "sources", "count", "fields", "fingerprint", "shards")
+    __slots__ = ("id", "name", "version", "origin", "sources", "count", "fields", "fingerprint", "shards", "items")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +132,7 @@ class Dataset(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     version: int
@@ -127,7 +142,8 @@ class Dataset(_message.Message):
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     fingerprint: str
     shards: _containers.RepeatedCompositeFieldContainer[Shard]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Shard, _Mapping]]] = ...) -> None: ...
+    items: ItemSource
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., count: _Optional[int] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., fingerprint: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Shard, _Mapping]]] = ..., items: _Optional[_Union[ItemSource, _Mapping]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("activity", "done", "total")

@@ -1,0 +1,168 @@
+"""Turns items into the values of their fields, many at a time where they are alike."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.items import leaves
+from shardfeed.items.form import FRAME, WHOLE
+from shardfeed.items.packed import ABSENT, PACKED, Path, pack
+from shardfeed.v1.dataset_pb2 import Field
+
+_ADVICE = "Make __getitem__ give one form, or pass collate_fn and no transform, which takes items of any form"
+_DTYPE = operator.attrgetter("dtype")
+
+
+class Misfit(ValueError):
+    """An item does not have the form that the first ones showed."""
+
+
+class _Place(NamedTuple):
+    path: Path
+    name: str
+    kind: Field.Kind
+    packed: bool
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    given_as: str
+
+
+class Splitter:
+    """Gives the `wanted` fields of items that have these `places`. Text and bytes are arrays of uint8."""
+
+    def __init__(self, places: Sequence[tuple[Path, Field]], wanted: Sequence[str]) -> None:
+        known = {
+            it.name: _Place(
+                path, it.name, it.kind, it.encoding == PACKED, np.dtype(it.dtype or "u1"), tuple(it.shape), it.given_as
+            )
+            for path, it in places
+        }
+        self._holes = {path: field.name for path, field in places}
+        for name in (WHOLE, FRAME):
+            known[name] = _Place((), name, Field.BYTES, True, np.dtype(np.uint8), (), "")
+        self._places = [known[name] for name in wanted]
+        self._keys: dict[Path, set[Any]] = {}
+        for path in self._holes if set(wanted) != {WHOLE} else ():
+            for depth in range(len(path)):
+                self._keys.setdefault(path[:depth], set()).add(path[depth])
+
+    def one(self, item: Any) -> list[Array]:
+        """A value for each field, which may share the item's memory. Misfit, or TypeError for what cannot be sent."""
+        for path, keys in self._keys.items():
+            found = _at(item, path)
+            if isinstance(found, Mapping | tuple | list):
+                own = found.keys() if isinstance(found, Mapping) else range(len(found))
+                if keys.issuperset(own):
+                    continue
+                had = f"has {[key for key in own if key not in keys]}, which the first items lack"
+            else:
+                had = f"is {_described(found)}, but the first items have a container there"
+            raise Misfit(f"{_named(path)} {had}. {_ADVICE}")
+        return [self._value(place, _at(item, place.path)) for place in self._places]
+
+    def many(self, items: Sequence[Any]) -> list[Array | list[Array]]:
+        """For each field, one array with a row for each item, or else a list of them. It raises as `one` does."""
+        try:
+            if all(set(map(len, _all_at(items, path))) == {len(keys)} for path, keys in self._keys.items()):
+                columns = [(place, _all_at(items, place.path)) for place in self._places]
+                return [self._column(place, values) for place, values in columns]
+        except (LookupError, TypeError):
+            pass
+        return [list(column) for column in zip(*map(self.one, items), strict=True)]
+
+    def _column(self, place: _Place, values: list[Any]) -> Array | list[Array]:
+        stacked = _stacked(values) if place.kind == Field.ARRAY else None
+        if stacked is not None and (stacked.dtype, stacked.ndim - 1) == (place.dtype, len(place.shape)):
+            return stacked
+        return [self._value(place, value) for value in values]
+
+    def _value(self, place: _Place, value: Any) -> Array:
+        if place.packed:
+            data = pack(None if value is ABSENT else value, self._holes if place.name == FRAME else None)
+            return np.frombuffer(data, np.uint8)
+        if place.kind == Field.ARRAY:
+            if (array := _fitted(place, value)) is not None:
+                return array
+            expected = f"{place.given_as or 'array'} of {place.dtype} in {len(place.shape)} dimensions"
+        elif isinstance(value, str if place.kind == Field.TEXT else bytes):
+            return np.frombuffer(value.encode() if isinstance(value, str) else value, np.uint8)
+        else:
+            expected = "str" if place.kind == Field.TEXT else "bytes"
+        raise Misfit(f"{_named(place.path)} is {_described(value)}, but in the first items it is {expected}. {_ADVICE}")
+
+
+def _stacked(values: list[Any]) -> Array | None:
+    """The values as one array, if they are small, and of one type, dtype and shape."""
+    first, types = values[0], set(map(type, values))
+    if len(types) > 1:
+        return None
+    if isinstance(first, int | float | np.generic):
+        return np.array(values)
+    is_array = isinstance(first, np.ndarray)
+    if not (is_array or leaves.is_tensor(first)) or not 0 < first.nbytes <= 1 << 15:
+        return None
+    if len(set(map(_DTYPE, values))) > 1:
+        return None
+    try:
+        return np.array(values) if is_array else leaves.to_array(sys.modules["torch"].stack(values))
+    except (ValueError, RuntimeError):  # their shapes differ
+        return None
+
+
+def _fitted(place: _Place, value: Any) -> Array | None:
+    nothing = tuple(max(size, 0) for size in (0, *place.shape[1:]))
+    if value is ABSENT:  # as the boxes of an image with no objects may be
+        return np.empty(nothing, place.dtype) if place.shape and not place.given_as.startswith(leaves.PIL) else None
+    if leaves.is_image(value) and leaves.PIL + value.mode != place.given_as:
+        return None
+    try:
+        array = leaves.to_array(value)
+    except (TypeError, ValueError):
+        return None
+    if not array.size and place.shape:
+        return array.astype(place.dtype) if array.ndim == len(place.shape) else np.empty(nothing, place.dtype)
+    if array.ndim != len(place.shape):
+        return None
+    if array.dtype == place.dtype:
+        return array
+    whole_floats = isinstance(value, int | list) and array.dtype.kind == "i" and place.dtype.kind == "f"
+    return array.astype(place.dtype) if whole_floats or np.can_cast(array.dtype, place.dtype, "equiv") else None
+
+
+def _at(item: Any, path: Path) -> Any:
+    for key in path:
+        if isinstance(item, Mapping):
+            item = item.get(key, ABSENT)
+        elif isinstance(item, tuple | list) and isinstance(key, int) and key < len(item):
+            item = item[key]
+        else:
+            return ABSENT
+    return item
+
+
+def _all_at(items: Sequence[Any], path: Path) -> list[Any]:
+    values = list(items)
+    for key in path:
+        if not all(issubclass(each, Mapping | tuple | list) for each in set(map(type, values))):
+            raise TypeError
+        values = list(map(operator.itemgetter(key), values))
+    return values
+
+
+def _named(path: Path) -> str:
+    return "item" + "".join(f"[{key!r}]" for key in path)
+
+
+def _described(value: Any) -> str:
+    if value is ABSENT or value is None:
+        return "missing" if value is ABSENT else "None"
+    kind = leaves.kind_of(value)
+    if kind is None or leaves.is_image(value):
+        return kind or type(value).__name__
+    return f"{kind or 'array'} of {value.dtype} in {value.ndim} dimensions"
