@@ -74,3 +74,50 @@ def test_a_missing_file_is_a_bad_sample(tmp_path):
 def test_an_entry_may_not_leave_the_roots(tmp_path):
     with pytest.raises(AccessError):
         scan(listed(tmp_path / "root", "../a.jpg 1\n"), roots=[tmp_path / "root"])
+
+
+def table(folder, text, name="list.csv", **options):
+    (write_images(folder, ["0.jpg", "1.jpg"]) / name).write_text(text)
+    found = scan(folder / name, **options)
+    assert (found.format, found["image"]) == ("filelist", [png(0), png(1)])
+    return {name: plain(values) for name, values in found.values.items() if name != "image"}
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ('0.jpg,"a cat, ""Tom""\nasleep"\n1.jpg,a dog\n', ['a cat, "Tom"\nasleep', "a dog"]),
+        ('0.jpg\t"a ""cat"""\n1.jpg\ta dog\n', ['a "cat"', "a dog"]),
+        ('0.jpg\t"CAT"\n1.jpg\tDOG\n', ['"CAT"', "DOG"]),
+        ("0.jpg,a dog\n1.jpg,a cat, asleep\n", ["a dog", "a cat, asleep"]),
+        ("0.jpg,a dog, awake\n1.jpg,a cat, asleep\n", ["a dog, awake", "a cat, asleep"]),
+        ("0.jpg like 1.jpg but red\n1.jpg a copy of 0.jpg\n", ["like 1.jpg but red", "a copy of 0.jpg"]),
+        ("0.jpg 007\n1.jpg 12\n", ["007", "12"]),
+        ("0.jpg 0.5\n1.jpg 1.5\n", [0.5, 1.5]),
+        ("0.jpg;0,5\n1.jpg;1,5\n", [0.5, 1.5]),
+        ("0.jpg 1 0 1\n1.jpg 0 0 1\n", [[1, 0, 1], [0, 0, 1]]),
+        ("0.jpg 3 7\n1.jpg 1 2 4\n", [[3, 7], [1, 2, 4]]),
+        ("0.jpg,0.5,1\n1.jpg,2,0.25\n", [[0.5, 1], [2, 0.25]]),
+        ("0.jpg 1.jpg\n1.jpg 0.jpg\n", [png(1), png(0)]),
+        ("My photos\n\n0.jpg,4\n1.jpg,2\n", [4, 2]),
+        ("sep=;\n0.jpg;4\n1.jpg;2\n", [4, 2]),
+    ],
+)
+def test_labels(tmp_path, text, labels):
+    assert table(tmp_path, text) == {"label": labels}
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";", " ", ", "])
+def test_further_columns_are_fields(tmp_path, separator):
+    text = "0.jpg,4,train\n1.jpg,2,test\n".replace(",", separator)
+    assert table(tmp_path, text) == {"label": [4, 2], "column_3": ["train", "test"]}
+
+
+def test_a_header_names_further_columns(tmp_path):
+    assert table(tmp_path, "path label\n0.jpg 4\n1.jpg 2\n", "list.txt") == {"label": [4, 2]}
+    assert table(tmp_path, "file,width,label\n0.jpg,9,4\n1.jpg,8,2\n", root=".") == {"label": [4, 2], "width": [9, 8]}
+
+
+def test_columns_are_not_glued_where_a_line_lacks_one(tmp_path):
+    with pytest.raises(DataError, match=r"line 1: '4,train' is several columns"):
+        table(tmp_path, "0.jpg,4,train\n1.jpg,2\n")

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from shardfeed.errors import DataError
+from shardfeed_services.worker.formats.text.blocks import pieces
+from shardfeed_services.worker.formats.text.csv_format import SUFFIXES, CsvOptions, csv_rows
+from shardfeed_services.worker.formats.text.names import suffix_of
 from shardfeed_services.worker.index.writer import IndexWriter
 
 
 def read_batches(path: Path, out: IndexWriter) -> Iterator[Any]:
-    """The rows of a CSV, TSV or JSONL file, as pyarrow record batches of one schema. It opens the file itself."""
-    from pyarrow import csv, json
+    """The rows of a CSV, TSV or JSONL file, as pyarrow record batches of one schema. It opens the file itself.
+
+    A broken line is a DataError, since nothing says which sample it was about. Members of objects are columns, and
+    values that have no one type are JSON text.
+    """
+    from shardfeed_services.worker.formats.text.json_table import JsonTable
 
     with out.open(path) as file:
-        if path.suffix.lower() in (".csv", ".tsv"):
-            dialect = csv.ParseOptions("\t" if path.suffix.lower() == ".tsv" else ",", newlines_in_values=True)
-            yield from csv.read_csv(file.stream, parse_options=dialect).to_batches()
+        if suffix_of(path) in SUFFIXES:
+            found = csv_rows(file, CsvOptions(header=True), out)
         else:
-            yield from json.read_json(file.stream).to_batches()
+            found = JsonTable(functools.partial(pieces, file, "utf-8", out), file.name).rows()
+        for rows in found:
+            for cause in rows.bad.values():
+                raise DataError(f"{path}: {cause}; correct or remove the line")
+            yield rows.batch

@@ -1,0 +1,126 @@
+"""Reads text a block at a time, and works on the blocks on all cores."""
+
+from __future__ import annotations
+
+import codecs
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from shardfeed.arrays import Bools, Ints
+from shardfeed.errors import DataError, LimitError
+from shardfeed_services.runtime.resources import cpu_count
+from shardfeed_services.worker.formats.parsing.compression import contents
+from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
+
+BLOCK_BYTES = 2 << 20
+MAX_RECORD_BYTES = 64 << 20
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Places(NamedTuple):
+    """Where the values of a column lie in a file. Those that are `escaped` hold the backslashes of JSON strings."""
+
+    offsets: Ints
+    sizes: Ints
+    escaped: Bools
+
+    def plain(self) -> Ints:
+        """The offsets, with -1 for values that cannot be served as they lie."""
+        return np.where(self.escaped, -1, self.offsets)
+
+
+class Rows(NamedTuple):
+    """A record batch, the line on which each row starts, and by row the causes of those that could not be read."""
+
+    batch: Any
+    lines: Ints
+    bad: Mapping[int, str]
+    places: Mapping[str, Places] = {}
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def pieces(file: OpenFile, encoding: str, out: IndexWriter) -> Iterator[bytes]:
+    """All of a file's text as UTF-8, which is not checked if the file is said to be UTF-8."""
+    done = total = 0
+
+    def read(size: int) -> bytes:
+        nonlocal done
+        data = file.read(done, min(size, file.size - done))
+        done += len(data)
+        out.progress(done, file.size)
+        return data
+
+    found = contents(read, file.read(0, min(4, file.size)), file.name)
+    try:
+        for piece in found if is_utf8(encoding) else map(str.encode, codecs.iterdecode(found, encoding)):
+            total += len(piece)
+            out.expect(total - file.size)
+            yield piece
+    except UnicodeError as error:
+        raise wrong_encoding(file.name, encoding, error) from None
+
+
+def wrong_encoding(name: str, encoding: str, reason: object) -> DataError:
+    return DataError(f"{name} is not {encoding} ({reason}); pass encoding=, such as 'utf-16' or 'cp1252'")
+
+
+class Window:
+    """Moves over text, for a reader that takes whole records from the front of `data` and leaves the rest."""
+
+    def __init__(self, text: Iterator[bytes], name: str) -> None:
+        self.data = b""
+        self.offset = 0
+        self.line = 1
+        self.last = False
+        self._text, self._name = text, name
+
+    def fill(self) -> bool:
+        """Adds a block to `data`. False once the last has been given."""
+        if self.last:
+            return False
+        if len(self.data) > MAX_RECORD_BYTES:
+            raise LimitError(
+                f"{self._name}, line {self.line}: the record is longer than the limit of {MAX_RECORD_BYTES} bytes; "
+                "close any quote or bracket that is left open there, or split the record"
+            )
+        parts, wanted = [self.data], max(BLOCK_BYTES, min(len(self.data), MAX_RECORD_BYTES - len(self.data)))
+        while wanted > 0 and not self.last:
+            piece = next(self._text, None)
+            self.last = piece is None
+            parts.append(piece or b"")
+            wanted -= len(parts[-1])
+        self.data = b"".join(parts)
+        if not self.offset and self.data.startswith(codecs.BOM_UTF8):
+            self.take(len(codecs.BOM_UTF8), 0)
+        return True
+
+    def take(self, size: int, lines: int) -> None:
+        self.data, self.offset, self.line = self.data[size:], self.offset + size, self.line + lines
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """The results in order, with one item for each core in hand. `work` should release the GIL."""
+    threads = cpu_count()
+    waiting: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads, "scan") as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def as_bools(mask: Any) -> Bools:
+    """An Arrow mask for NumPy, in which a null is False."""
+    flags: Bools = mask.fill_null(False).to_numpy(zero_copy_only=False)
+    return flags

@@ -1,0 +1,69 @@
+"""CSV, TSV and the like."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from shardfeed_services.worker.formats.base import Format, Probe
+from shardfeed_services.worker.formats.tables.options import TableOptions
+from shardfeed_services.worker.formats.text.blocks import Rows, pieces
+from shardfeed_services.worker.formats.text.csv_layout import layout_of
+from shardfeed_services.worker.formats.text.names import check_encoding, suffix_of
+from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
+
+SUFFIXES = (".csv", ".tsv", ".psv", ".tab")
+
+
+@dataclass(frozen=True)
+class CsvOptions(TableOptions):
+    """None leaves a choice to what the file shows."""
+
+    delimiter: str | None = None
+    header: bool | None = None
+    names: tuple[str, ...] = ()
+    as_text: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '" \r\n\0'):
+            raise ValueError(f"delimiter is {self.delimiter!r}; expected one ASCII character, such as ';'")
+
+
+class Csv(Format[CsvOptions]):
+    """Values are parsed, so all are stored."""
+
+    name = "csv"
+    options = CsvOptions
+    priority = -20
+    found_in_folders = False
+
+    def recognises(self, probe: Probe, options: Mapping[str, Any]) -> bool:
+        return probe.is_file and suffix_of(probe.path) in SUFFIXES
+
+    def scan(self, path: Path, options: CsvOptions, out: IndexWriter) -> None:
+        from shardfeed_services.worker.formats.tables.writer import TableWriter
+
+        with out.open(path) as file, TableWriter(path, options, out) as writer:
+            for rows in csv_rows(file, options, out):
+                writer.add(rows.batch, bad=rows.bad)
+
+
+def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter) -> Iterator[Rows]:
+    """The columns that the options need."""
+    from shardfeed_services.worker.formats.text.csv_table import Cells, CsvTable, head_of
+
+    text = functools.partial(pieces, file, options.encoding, out)
+    layout = layout_of(head_of(text, file.name), file.name, options.delimiter, options.header, options.names)
+    if not layout.names:
+        return iter(())
+    if unknown := sorted({*options.as_text} - {*layout.columns}):
+        raise ValueError(f"{file.name} has no columns {unknown}; choose among {layout.columns}")
+    needed = options.needed(layout.columns, Path(file.name))
+    columns = None if options.columns is None else needed
+    return CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal).rows()

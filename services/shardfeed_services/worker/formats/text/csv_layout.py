@@ -1,0 +1,150 @@
+"""Works out from its first lines how delimited text is laid out: its delimiter, its title and its header."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardfeed.errors import DataError, LimitError
+from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
+from shardfeed_services.worker.index.writer import MAX_FIELDS
+
+HEAD_CHARACTERS = 128_000
+DELIMITERS = "\t;|,"
+"""Where two fit equally, the earlier wins: it is the less likely to be part of a value."""
+
+_MAX_TITLE_ROWS = 20
+_MAX_NAME_CHARACTERS = 64
+_SEP = re.compile(r'"?sep=(.)"?[\t;|,]*\r?\n', re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_EXTENSIONS = "|".join((*IMAGE_EXTENSIONS, "wav", "flac", "mp3", "ogg", "opus", "m4a", "mp4", "avi", "npy", "dcm"))
+_FILE = re.compile(rf".*\.({_EXTENSIONS})", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    """Rows start on `first_line`. A name is empty where the file gives none."""
+
+    delimiter: str
+    names: list[str]
+    has_header: bool
+    first_line: int
+    padded: bool
+    """A space follows every delimiter, and is no part of the value."""
+    title: str
+    """The first line of what lies above the table."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The names, with one made for each column that has none."""
+        return [name or f"column_{at + 1}" for at, name in enumerate(self.names)]
+
+
+class _Row(NamedTuple):
+    line: int
+    next_line: int
+    cells: list[str]
+    padded: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def layout_of(
+    head: str, name: str, delimiter: str | None = None, header: bool | None = None, names: Sequence[str] = ()
+) -> Layout:
+    """`head` is the whole text, or its first `HEAD_CHARACTERS`. The other arguments overrule what it suggests."""
+    if len(head) >= HEAD_CHARACTERS and not (head := head[: max(head.rfind("\n"), head.rfind("\r")) + 1]):
+        raise LimitError(f"{name}: its first line is longer than the limit of {HEAD_CHARACTERS} characters")
+    if sep := _SEP.match(head):
+        delimiter, head = delimiter or sep[1], "\n" + head[sep.end() :]
+    readings = {each: _rows(head, each) for each in delimiter or DELIMITERS}
+    best = max(readings, key=lambda each: _regularity(readings[each]))
+    delimiter = delimiter or (best if _regularity(readings[best]) else "\t" if ".tsv" in name[-9:].lower() else ",")
+    if not (rows := readings[delimiter]):
+        return Layout(delimiter, [], False, 1, False, "")
+    top = _title_rows(rows)
+    title, (first, *body) = delimiter.join(filter(None, rows[0].cells)) if top else "", rows[top:]
+    has_header = _is_header(first, body, name) if header is None else header
+    found = first.cells if has_header else [""] * len(first.cells)
+    while len(found) > 1 and not found[-1] and not any(any(row.cells[len(found) - 1 :]) for row in (first, *body)):
+        found = found[:-1]
+    if names and len(names) != len(found):
+        raise ValueError(f"{name} has {len(found)} columns, but names= has {len(names)}")
+    if len(found) > MAX_FIELDS:
+        raise LimitError(f"{name} has {len(found)} columns, and the limit is {MAX_FIELDS}")
+    padded = len(found) > 1 and all(row.padded for row in body or [first])
+    return Layout(
+        delimiter, [*names] or found, has_header, first.next_line if has_header else first.line, padded, title
+    )
+
+
+def _rows(head: str, delimiter: str) -> list[_Row]:
+    """The first rows that are not blank."""
+    lines = io.StringIO(head, newline="").readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 0
+    for cells in itertools.islice(reader, 200):
+        if any(stripped := [each.strip() for each in cells]):
+            text = "".join(lines[line : reader.line_num]).rstrip("\r\n") + " "
+            rows.append(_Row(line + 1, reader.line_num + 1, stripped, text.count(f"{delimiter} ") >= len(cells) - 1))
+        line = reader.line_num
+    return rows
+
+
+def _regularity(rows: list[_Row]) -> float:
+    """The share of rows that have the usual number of cells, among those that could be the first row of a table."""
+    widths = Counter(len(row.cells) for row in rows)
+    firsts = {len(row.cells) for row in rows[_title_rows(rows) :][:1]} - {1}
+    return max((widths[width] / len(rows) for width in firsts), default=0)
+
+
+def _title_rows(rows: list[_Row]) -> int:
+    """How many rows at the top are a title or comments: each is one cell, or starts with # and fits no table."""
+    usual = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0] if rows else 0
+    for count, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        is_comment = row.cells[0].startswith("#") and len(row.cells) != usual
+        if not is_comment and (row.filled > 1 or not row.cells[0] or _kind(row.cells[0]) != "text"):
+            table = rows[count:]
+            is_regular = 10 * sum(len(each.cells) == len(row.cells) for each in table) >= 8 * len(table)
+            return count if is_regular and len(row.cells) > 1 else 0
+    return 0
+
+
+def _kind(cell: str) -> str:
+    return "number" if _NUMBER.fullmatch(cell) else "file" if _FILE.fullmatch(cell) else "text" if cell else ""
+
+
+def _is_header(first: _Row, body: list[_Row], name: str) -> bool:
+    """A header has text above numbers or file names. Above text, it is short and is not repeated below."""
+    kinds = [_kind(cell) for cell in first.cells]
+    below = [[row.cells[at] for row in body if row.cells[at : at + 1] not in ([], [""])] for at in range(len(kinds))]
+    usual = [Counter(map(_kind, cells)).most_common(1)[0][0] if cells else "" for cells in below]
+    if "file" in kinds:
+        return False
+    named = zip(first.cells, kinds, usual, strict=True)
+    if any(kind == "text" and other in ("number", "file") and cell not in ("NA", "nan") for cell, kind, other in named):
+        return True
+    if "number" in kinds:
+        if _counts_up(first.cells) and body and not _counts_up(body[0].cells):
+            raise DataError(
+                f"{name}, line {first.line}: {first.cells[:8]} may be the names of columns or a row of data; "
+                "pass header=True or header=False"
+            )
+        return False
+    if any(row.cells == first.cells for row in body):  # files that were joined
+        return True
+    is_repeated = any(cell in cells for cell, cells in zip(first.cells, below, strict=True))
+    return not is_repeated and max(map(len, first.cells)) <= _MAX_NAME_CHARACTERS
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """As years do, and the names that pandas gives by default."""
+    numbers = [cell for cell in cells if _kind(cell) == "number"]
+    is_whole = len(numbers) > 1 and all(each.isdecimal() and len(each) < 9 for each in numbers)
+    return is_whole and all(int(a) + 1 == int(b) for a, b in itertools.pairwise(numbers))

@@ -1,0 +1,173 @@
+"""Reads delimited text as record batches, in two passes: one for the columns' types, and one for the values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.errors import DataError
+from shardfeed_services.worker.formats.text import csv_rows, csv_types
+from shardfeed_services.worker.formats.text.blocks import Rows, Window, as_bools, in_parallel, wrong_encoding
+from shardfeed_services.worker.formats.text.csv_layout import HEAD_CHARACTERS, Layout
+
+Text = Callable[[], Iterator[bytes]]
+"""Gives all of a file's UTF-8, anew for each pass."""
+
+_LINE = re.compile(rb"[^\r\n]*(\r\n|\r|\n|$)")
+
+
+def head_of(text: Text, name: str) -> str:
+    """What `layout_of` takes."""
+    window = Window(text(), name)
+    window.fill()
+    if b"\0" in window.data[:64]:
+        raise wrong_encoding(name, "UTF-8", "it holds a NUL")
+    return window.data[: 4 * HEAD_CHARACTERS].decode(errors="replace")[:HEAD_CHARACTERS]
+
+
+class _Block(NamedTuple):
+    data: Array
+    rows: Ints
+
+
+class Cells:
+    """A table's cells as text, in columns that are named by number. With `quoted` off, a quote is part of its cell."""
+
+    def __init__(self, text: Text, name: str, layout: Layout) -> None:
+        self.name, self.layout, self.quoted = name, layout, True
+        self._text = text
+        if layout.delimiter in "\t|":  # many writers of these never quote, which shows in a quote that closes no cell
+            self.quoted = not any(csv_rows.MISQUOTED in block.rows[:, csv_rows.VERDICT] for block in self._blocks())
+
+    def map(self, work: Callable[[Rows], Any]) -> Iterator[Any]:
+        """What `work` makes of each block, on all cores."""
+        return in_parallel(lambda block: work(self._parse(block)), self._blocks())
+
+    def _blocks(self) -> Iterator[_Block]:
+        window, layout = Window(self._text(), self.name), self.layout
+        while layout.names and window.fill():
+            while window.line < layout.first_line and (line := _LINE.match(window.data)):
+                window.take(line.end(), 1)
+            data = np.frombuffer(window.data, np.uint8)
+            copy, rows, used, lines = csv_rows.tidy(
+                data, window.last, ord(layout.delimiter), self.quoted, len(layout.names)
+            )
+            rows[:, csv_rows.LINE] += window.line
+            window.take(used, lines)
+            if len(rows):
+                yield _Block(copy, rows)
+
+    def _parse(self, block: _Block) -> Rows:
+        rows, names = block.rows, [str(each) for each in range(len(self.layout.names))]
+        sound = rows[:, csv_rows.VERDICT] == csv_rows.SOUND
+        columns = self._columns(block, names) if sound.any() else [pa.array([], pa.string())] * len(names)
+        if self.layout.padded:
+            columns = [pc.ascii_trim(each, " ") for each in columns]
+        batch = pa.RecordBatch.from_arrays(columns, names)
+        if not sound.all():
+            batch = batch.take(pa.array(sound.cumsum() - 1, mask=~sound))
+        is_header = np.full(len(rows), self.layout.has_header)  # as in files that were joined
+        for column, name in zip(batch.columns, self.layout.names, strict=True):
+            if is_header.any():
+                is_header &= as_bools(pc.equal(column, name))
+        if is_header.any() and len(names) > 1:
+            batch, rows = batch.filter(~is_header), rows[~is_header]
+        bad = {row: self._cause(*rows[row]) for row in np.flatnonzero(rows[:, csv_rows.VERDICT]).tolist()}
+        return Rows(batch, rows[:, csv_rows.LINE], bad)
+
+    def _columns(self, block: _Block, names: list[str]) -> list[Any]:
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(pa.py_buffer(block.data)),
+                csv.ReadOptions(use_threads=False, block_size=len(block.data) + 1, column_names=names),
+                csv.ParseOptions(
+                    delimiter=self.layout.delimiter, quote_char=self.quoted and '"', newlines_in_values=True
+                ),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            try:
+                block.data.tobytes().decode()
+            except UnicodeDecodeError as error:
+                raise wrong_encoding(self.name, "UTF-8", f"it holds {error.object[error.start :][:20]!r}") from None
+            raise
+        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+
+    def _cause(self, line: int, verdict: int, cells: int) -> str:
+        if verdict == csv_rows.MISQUOTED:
+            return f"line {line} has a quote that does not close at the end of a cell"
+        return f"line {line} has {cells} cells, expected {len(self.layout.names)}; quote any that holds a delimiter"
+
+
+class CsvTable:
+    """Cells with names and types. It reads those in `columns`, or all. Those in `as_text` are not converted."""
+
+    def __init__(
+        self,
+        cells: Cells,
+        note: Callable[[str], None],
+        columns: Sequence[str] | None = None,
+        as_text: Collection[str] = (),
+        decimal: str | None = None,
+    ) -> None:
+        layout, self._cells = cells.layout, cells
+        self.names = layout.columns
+        if "\ufffd" in "".join(self.names):
+            raise wrong_encoding(cells.name, "UTF-8", "in its header")
+        if twice := [name for at, name in enumerate(self.names) if name in self.names[:at]]:
+            raise DataError(f"{cells.name} has two columns named {twice[0]!r}; rename one, or pass names=[...]")
+        unwanted = {",": {"float", "floats"}, ".": {"comma"}}.get(decimal or ("" if layout.delimiter == ";" else "."))
+        candidates = {
+            at: frozenset({"text"} if name in as_text else {*csv_types.KINDS} - (unwanted or set()))
+            for at, name in enumerate(self.names)
+            if columns is None or name in columns
+        }
+        self._survey(candidates)
+        self._kinds = {at: min(kinds, key=csv_types.KINDS.index) for at, kinds in candidates.items()}
+        if {"float", "comma"} <= set(self._kinds.values()):
+            point, comma = (
+                next(self.names[at] for at in self._kinds if self._kinds[at] == it) for it in ("float", "comma")
+            )
+            raise DataError(
+                f"{cells.name} has decimal commas in {comma!r} but points in {point!r}, which may mark thousands; "
+                "pass decimal=',' or decimal='.', and the other column stays text"
+            )
+        for at, kind in [*self._kinds.items()]:
+            is_index = at == 0 and layout.has_header and layout.names[0] in ("", "Unnamed: 0") and kind == "int"
+            if columns is None and len(self._kinds) > 1 and (is_index or (kind == "empty" and not layout.names[at])):
+                del self._kinds[at]
+        if layout.title:
+            note(f"the title above the table is left out: {layout.title[:80]!r}")
+        if self.names and not layout.has_header and not layout.names[0]:
+            note("the first row looks like data, so columns are numbered; header=True or names=[...] names them")
+
+    def rows(self) -> Iterator[Rows]:
+        """All the rows."""
+        return self._cells.map(self._convert)
+
+    def _survey(self, candidates: dict[int, frozenset[str]]) -> None:
+        def look(rows: Rows) -> tuple[Rows, dict[int, frozenset[str]]]:
+            return rows, {at: csv_types.kinds_of(rows.batch[at], candidates[at]) for at in candidates}
+
+        first_cause, bad, count = "", 0, 0
+        for rows, found in self._cells.map(look):
+            first_cause = first_cause or next(iter(rows.bad.values()), "")
+            bad, count = bad + len(rows.bad), count + len(rows.lines)
+            for at, kinds in found.items():
+                candidates[at] &= kinds
+        if 2 * bad > count:
+            raise DataError(
+                f"{self._cells.name}: {bad} of its {count} rows do not fit its first, with the delimiter "
+                f"{self._cells.layout.delimiter!r}: {first_cause}. Correct the file, or pass delimiter="
+            )
+
+    def _convert(self, rows: Rows) -> Rows:
+        columns = {self.names[at]: csv_types.convert(rows.batch[at], kind) for at, kind in self._kinds.items()}
+        return rows._replace(batch=pa.RecordBatch.from_pydict(columns))
