@@ -53,6 +53,7 @@ def values(*arguments, **options):
         rewritten(end="\n\n,,,\n  \n"),
         rewritten(end=",,\n"),
         CLEAN.replace(",1\n", ",1,\n"),
+        rewritten("|").replace('|"', ',"').replace("|", ", "),
         rewritten("|").replace("|", " , ").replace("1.5", " 1.5"),
         ",zip,text,score,n\n0," + CLEAN.split("\n", 1)[1].replace("\n9", "\n1,9").replace("\n0", "\n2,0"),
         CLEAN.replace("\n99999", "\nzip,text,score,n\n99999"),
@@ -69,7 +70,7 @@ def test_every_way_of_writing_a_table_gives_the_same_fields(tmp_path, text):
     [
         (["1"] * 40 + ["0.5"], [1] * 40 + [0.5]),
         (["1"] * 40 + ["007"], ["1"] * 40 + ["007"]),
-        (["+1", "NA", ""], [1, None, None]),
+        (["+1", "NA", "", "#DIV/0!"], [1, None, None, None]),
         (["True", "FALSE"], [True, False]),
         (["1", "98765432109876543210"], ["1", "98765432109876543210"]),
         (["1 0 1", "2", "[3, 4]", "[]"], [[1, 0, 1], [2], [3, 4], []]),
@@ -81,6 +82,10 @@ def test_a_type_holds_every_cell_of_its_column(tmp_path, monkeypatch, cells, exp
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 128)
     monkeypatch.setattr("shardfeed_services.worker.formats.parsing.compression._PIECE_BYTES", 32)
     assert values(tmp_path, "id,x\n" + "".join(f'1,"{cell}"\n' for cell in cells))["x"] == expected
+
+
+def test_the_cell_that_makes_numbers_text_is_named(tmp_path):
+    assert "'id' is text, not numbers: line 4 has 'Total'" in read(tmp_path, "id,n\n1,5\n2,5\nTotal,10\n").notes[0]
 
 
 def test_headers(tmp_path):
@@ -95,6 +100,7 @@ def test_headers(tmp_path):
     ("text", "message"),
     [
         ("name,2023,2024\nx,5,3\n", "header=True"),
+        ("w,h\nkg,cm\n" + "5,9\n" * 4, "line 2: .* row of units"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ("a;b\n1,5;1.234\n", "decimal="),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cells"),

@@ -121,3 +121,16 @@ def test_a_header_names_further_columns(tmp_path):
 def test_columns_are_not_glued_where_a_line_lacks_one(tmp_path):
     with pytest.raises(DataError, match=r"line 1: '4,train' is several columns"):
         table(tmp_path, "0.jpg,4,train\n1.jpg,2\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "fingerprint"),
+    [
+        (CLEAN, "bd4566be446dace9716ebdfc50b32814"),
+        (CLEAN.replace("g ", "g,"), "bd4566be446dace9716ebdfc50b32814"),
+        ("a.jpg,a cat, asleep\ncafé.png,DOG\n", "f2e5e6b3b2c9c764c93bad9fb36083c3"),
+        ('a.jpg\t"CAT"\ncafé.png\tit\'s "so"\n', "05fe9a2852654362c7eaa4ec0d1a187c"),
+    ],
+)
+def test_fingerprints_are_those_of_the_first_release(tmp_path, text, fingerprint):
+    assert scan(listed(tmp_path, text)).fingerprint == fingerprint

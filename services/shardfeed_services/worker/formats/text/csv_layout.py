@@ -48,7 +48,7 @@ class _Row(NamedTuple):
     line: int
     next_line: int
     cells: list[str]
-    padded: bool
+    text: str
 
     @property
     def filled(self) -> int:
@@ -71,6 +71,11 @@ def layout_of(
     top = _title_rows(rows)
     title, (first, *body) = delimiter.join(filter(None, rows[0].cells)) if top else "", rows[top:]
     has_header = _is_header(first, body, name) if header is None else header
+    if header is None and has_header and len(body) > 3 and _is_heading(body[0], body[1:]):
+        raise DataError(
+            f"{name}, line {body[0].line}: {body[0].cells[:8]} has only words above numbers, like a second header or "
+            "a row of units; leave one header, or pass header=True if it is data"
+        )
     found = first.cells if has_header else [""] * len(first.cells)
     while len(found) > 1 and not found[-1] and not any(any(row.cells[len(found) - 1 :]) for row in (first, *body)):
         found = found[:-1]
@@ -78,7 +83,7 @@ def layout_of(
         raise ValueError(f"{name} has {len(found)} columns, but names= has {len(names)}")
     if len(found) > MAX_FIELDS:
         raise LimitError(f"{name} has {len(found)} columns, and the limit is {MAX_FIELDS}")
-    padded = len(found) > 1 and all(row.padded for row in body or [first])
+    padded = len(found) > 1 and _is_padded([first, *body], delimiter)
     return Layout(
         delimiter, [*names] or found, has_header, first.next_line if has_header else first.line, padded, title
     )
@@ -92,9 +97,16 @@ def _rows(head: str, delimiter: str) -> list[_Row]:
     for cells in itertools.islice(reader, 200):
         if any(stripped := [each.strip() for each in cells]):
             text = "".join(lines[line : reader.line_num]).rstrip("\r\n") + " "
-            rows.append(_Row(line + 1, reader.line_num + 1, stripped, text.count(f"{delimiter} ") >= len(cells) - 1))
+            rows.append(_Row(line + 1, reader.line_num + 1, stripped, text))
         line = reader.line_num
     return rows
+
+
+def _is_padded(rows: list[_Row], delimiter: str) -> bool:
+    """A space follows each delimiter that no quote does."""
+    cuts = [(len(row.cells) - 1, re.sub(r'"[^"]*"', '"', row.text)) for row in rows]
+    is_spaced = any(f"{delimiter} " in text.rstrip() for _, text in cuts)
+    return is_spaced and all(text.count(f"{delimiter} ") + text.count(f'{delimiter}"') >= count for count, text in cuts)
 
 
 def _regularity(rows: list[_Row]) -> float:
@@ -141,6 +153,13 @@ def _is_header(first: _Row, body: list[_Row], name: str) -> bool:
         return True
     is_repeated = any(cell in cells for cell, cells in zip(first.cells, below, strict=True))
     return not is_repeated and max(map(len, first.cells)) <= _MAX_NAME_CHARACTERS
+
+
+def _is_heading(row: _Row, body: list[_Row]) -> bool:
+    """Whether it has no number where all later rows have one, and words in two or more of those places."""
+    columns = zip(row.cells, *(each.cells for each in body), strict=False)
+    above = [cell for cell, *below in columns if all(_kind(each) == "number" for each in below)]
+    return "number" not in map(_kind, above) and len({cell for cell in above if cell}) > 1
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -27,8 +27,8 @@ def head_of(text: Text, name: str) -> str:
     """What `layout_of` takes."""
     window = Window(text(), name)
     window.fill()
-    if b"\0" in window.data[:64]:
-        raise wrong_encoding(name, "UTF-8", "it holds a NUL")
+    if b"\0" in window.data[:4]:
+        raise wrong_encoding(name, "UTF-8", "it starts with a NUL")
     return window.data[: 4 * HEAD_CHARACTERS].decode(errors="replace")[:HEAD_CHARACTERS]
 
 
@@ -129,7 +129,7 @@ class CsvTable:
             for at, name in enumerate(self.names)
             if columns is None or name in columns
         }
-        self._survey(candidates)
+        self._survey(candidates, note)
         self._kinds = {at: min(kinds, key=csv_types.KINDS.index) for at, kinds in candidates.items()}
         if {"float", "comma"} <= set(self._kinds.values()):
             point, comma = (
@@ -152,7 +152,7 @@ class CsvTable:
         """All the rows."""
         return self._cells.map(self._convert)
 
-    def _survey(self, candidates: dict[int, frozenset[str]]) -> None:
+    def _survey(self, candidates: dict[int, frozenset[str]], note: Callable[[str], None]) -> None:
         def look(rows: Rows) -> tuple[Rows, dict[int, frozenset[str]]]:
             return rows, {at: csv_types.kinds_of(rows.batch[at], candidates[at]) for at in candidates}
 
@@ -161,6 +161,9 @@ class CsvTable:
             first_cause = first_cause or next(iter(rows.bad.values()), "")
             bad, count = bad + len(rows.bad), count + len(rows.lines)
             for at, kinds in found.items():
+                if kinds == {"text"} != candidates[at] and (row := csv_types.odd_one(rows.batch[at])) is not None:
+                    cell = rows.batch[at][row].as_py()[:40]
+                    note(f"the column {self.names[at]!r} is text, not numbers: line {rows.lines[row]} has {cell!r}")
                 candidates[at] &= kinds
         if 2 * bad > count:
             raise DataError(

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 # No leading zero, and no more digits than int64 holds: a number would lose them.
 _INT = r"[+-]?(0|[1-9]\d{0,17}|[1-8]\d{18})"
 _FLOAT = rf"({_INT}(E)?|[+-]?(((0|[1-9]\d*)\.\d*|\.\d+)(E)?|(?i:nan|inf|infinity)))".replace("E", r"[eE][+-]?\d+")
-_BLANKS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", r"\N"])
+_SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?")
+_BLANKS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", r"\N", *_SHEET_ERRORS])
 
 
 def _several(number: str) -> str:
@@ -45,6 +46,13 @@ def kinds_of(column: Any, candidates: frozenset[str]) -> frozenset[str]:
         ):
             return candidates & {kind, *_WIDER.get(kind, ()), "text"}
     return frozenset({"text"})
+
+
+def odd_one(column: Any) -> int | None:
+    """The first cell that is no number, if most are."""
+    numbers = pc.or_(_matches(cells := _trimmed(column), "float"), _matches(cells, "comma"))
+    row = int(pc.index(numbers, False).as_py())
+    return row if row >= 0 and pc.mean(numbers).as_py() > 0.5 else None
 
 
 def _matches(cells: Any, kind: str) -> Any:

@@ -50,7 +50,9 @@ class ListLines:
         if first := next((each for each in lines if self._is_sample(each[1])), None):
             self._first, self.heading = first[0], lines[0][1] if first != lines[0] else ""
             if found := _DELIMITER.match(first[1]):
-                self._try_table(head, found[1] or found[2])
+                delimiter = found[1] or found[2]
+                if first[1].startswith('"') or delimiter not in self._split(first[1])[0] or delimiter == "|":
+                    self._try_table(head, delimiter)
             elif labels not in ("text", "none"):
                 self._try_words()
 
@@ -123,14 +125,16 @@ class ListLines:
         """Reads the list as this table, if every row fits."""
         names = cells.layout.names
         looks = list(cells.map(functools.partial(_look, numbers=len(names) > 2 and not cells.layout.has_header)))
-        if not all(fits for fits, _ in looks):
+        is_numbers = all(numbers for _, numbers in looks)
+        is_one_text = is_numbers and self._labels == "text" and cells.layout.delimiter == ","  # such as 1,000
+        if is_one_text or not all(fits for fits, _ in looks):
             return
         self._cells = cells
         if self._labels == "none":
             self._label_columns = []
         elif cells.layout.has_header and len(names) > 2:
             self._label_columns = [at for at, name in enumerate(names) if name.lower() == "label"][:1]
-        elif self._labels != "text" and all(numbers for _, numbers in looks):
+        elif self._labels != "text" and is_numbers:
             self._label_columns = list(range(1, len(names)))
 
     def _lines(self) -> Iterator[tuple[int, str]]:
