@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from shardfeed.cluster.connection import Connection
+from shardfeed.schema import image_lists
 from shardfeed.schema.notes import notes_on
+from shardfeed.schema.nulls import NULL, gives_nulls
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed.v1.catalog_pb2 import ScanRequest
 from shardfeed_services.merging import dataset_fingerprint, merge_fields
@@ -27,7 +29,8 @@ __all__ = ["Bad", "Scanned", "dataset_of", "origin_of", "read_field", "register"
 class Scanned:
     """All that a dataset holds. `scanned["label"]` is that field's value for each sample.
 
-    A value is an array (ARRAY, as stored), str (TEXT), bytes (IMAGE and BYTES), or `Bad(cause)`.
+    A value is an array (ARRAY, as stored), str (TEXT), bytes (IMAGE and BYTES), a list of bytes (IMAGES),
+    None or NaN for a null that is served, or `Bad(cause)`.
     """
 
     dataset: pb.Dataset
@@ -89,7 +92,7 @@ def dataset_of(origin: pb.Origin, sources: Sequence[pb.Source], id: str = "scann
         origin=origin,
         sources=sources,
         count=sum(source.count for source in sources),
-        fields=merge_fields(sources),
+        fields=merge_fields(sources, origin.paths),
         fingerprint=dataset_fingerprint(sources),
     )
 
@@ -99,17 +102,28 @@ def read_field(index: Index, name: str, ids: Sequence[int] | None = None) -> lis
     field = next(field for field in index.dataset.fields if field.name == name)
     ids = range(index.dataset.count) if ids is None else ids
     found = index.locate(name, np.array(ids, np.int64))
+    dtypes = index.dtypes(name, np.array(ids, np.int64))
     values: list[Any] = []
     for row, id in enumerate(ids):
         if found.sizes[row] < 0:
-            values.append(Bad(index.cause(name, id)))
+            cause = index.cause(name, id)
+            null = np.array(np.nan, field.dtype) if field.dtype.startswith("float") else None
+            values.append(null if cause == NULL and gives_nulls(field) else Bad(cause))
             continue
         with open(index.file(found.files[row]).path, "rb") as stream:
             stream.seek(found.offsets[row])
             data = stream.read(found.sizes[row])
         if field.kind == pb.Field.ARRAY:
             shape = field.shape if found.shapes is None else found.shapes[row]
-            values.append(np.frombuffer(data, field.dtype).reshape(tuple(shape)))
+            values.append(
+                np.frombuffer(data, field.dtype if dtypes is None else dtypes[row])
+                .astype(field.dtype)
+                .reshape(tuple(shape))
+            )
+        elif field.kind == pb.Field.IMAGES:
+            values.append(image_lists.unpack(data))
+        elif field.encoding == "JSON" and data == b"null":
+            values.append(None)
         else:
             values.append(data.decode() if field.kind == pb.Field.TEXT else data)
     return values

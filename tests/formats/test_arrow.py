@@ -45,7 +45,7 @@ def test_the_parquet_samples():
     nested = scan(folder / "nested_lists.snappy.parquet")["a"]
     assert (len(nested), json.loads(nested[0])) == (3, [[["a", "b"], ["c"]], [None, ["d"]]])
     lists = scan(folder / "list_columns.parquet")
-    assert (plain(lists["int64_list"]), lists["utf8_list"][1]) == ([[1, 2, 3], None, [4]], "null")
+    assert (plain(lists["int64_list"]), lists["utf8_list"][1]) == ([[1, 2, 3], None, [4]], None)
     assert scan(folder / "list_columns.parquet", as_json=["int64_list"])["int64_list"][1] == "[null, 1]"
 
 

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 from shardfeed.errors import DataError, LimitError, NotFoundError, ShardfeedError
-from shardfeed.schema import image_lists
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.formats.mds import shard
 from shardfeed_services.worker.index import inputs
@@ -49,7 +48,7 @@ def as_streaming_gives(field, value):
     if field.kind == Field.TEXT:
         return json.loads(value) if field.encoding == "JSON" else value
     if field.kind == Field.IMAGES:
-        return [pixels(file) for file in image_lists.unpack(value)]
+        return [pixels(file) for file in value]
     return value.hex() if field.name in ("bytes", "file") else pixels(value)
 
 

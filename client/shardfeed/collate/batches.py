@@ -15,7 +15,6 @@ from shardfeed.collate.packing import pack
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Steps
 from shardfeed.transport.fetcher import Fetched
-from shardfeed.v1.dataset_pb2 import Field
 
 _PACKED_TOKENS = 1 << 19  # at a time: enough to share the cost of calling NumPy, and few enough to stay in the cache
 
@@ -36,7 +35,7 @@ def padded_batches(steps: Steps, fetched: Fetched, pool: SlotPool, budget: Budge
     for number, column in enumerate(fetched.columns):
         name, pad, joined = column.name, column.pad, JoinedColumn(fetched, number)
         if not column.is_array:
-            items = joined.texts() if column.kind == Field.TEXT else joined.items()
+            items = joined.objects()
             values[name] = [items[span] for span in spans]
             continue
         values[name], shapes[name] = joined.padded(steps.bounds, pool), joined.shapes

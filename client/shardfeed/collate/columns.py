@@ -11,10 +11,12 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.cluster.slots import SlotPool
 from shardfeed.errors import DataError, LimitError
+from shardfeed.schema import image_lists
 from shardfeed.transforms.normalize import ONE_DEPTH
 from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetched
 from shardfeed.transport.parts import Part
+from shardfeed.v1.dataset_pb2 import Field
 
 MAX_BATCH_BYTES = 16 << 30
 # Arrays below this size get memory of their own, so that keeping a batch's labels does not keep its images.
@@ -37,7 +39,8 @@ class JoinedColumn:
         self._blocks = [part.reply.blocks[number] for part in parts]
         name, dtype, count = self._column.name, self._column.dtype, len(fetched.ids)
         first = self._blocks[0]
-        if len(ndims := {len(block.shape) for block in self._blocks}) > 1:
+        ndims = {len(block.shape) for block in self._blocks}
+        if len(ndims) > 1 and self._column.is_array:
             raise DataError(f"{name!r} has samples in {sorted(ndims)} dimensions; those in one batch must be alike")
         self.dtype = np.dtype(dtype or first.dtype)
         self._row_dtypes: Array | None = None
@@ -48,14 +51,14 @@ class JoinedColumn:
                 self._row_dtypes[part.places] = list(block.row_dtypes) or block.dtype
         self.channels_last = first.channels_last
         self._uniform = all(block.shape == first.shape for block in self._blocks) and not first.shapes
-        self.shapes: Ints = np.empty((count, len(first.shape)), np.int64)
-        """Each row's dimensions, as stored."""
+        self.shapes: Ints = np.ones((count, max(ndims)), np.int64)
+        """Each row's dimensions, as stored. Where text or bytes have a null, it is 0 x 0, and a value 1 x its size."""
         if self._uniform:
             self.shapes[:] = tuple(first.shape)
         else:
             for part, block in zip(parts, self._blocks, strict=True):
                 given = np.frombuffer(block.shapes, np.int64).reshape(len(part.places), -1) if block.shapes else None
-                self.shapes[part.places] = tuple(block.shape) if given is None else given
+                self.shapes[part.places, -len(block.shape) :] = tuple(block.shape) if given is None else given
 
     def items(self) -> list[bytes]:
         """Each row's bytes."""
@@ -66,7 +69,20 @@ class JoinedColumn:
                 items[place] = view[start : start + size].tobytes()
         return items
 
-    def texts(self) -> list[str]:
+    def objects(self) -> list[Any]:
+        """Each row of a column that holds no arrays, as a batch has it: text, bytes, a list of images, or None."""
+        column = self._column
+        values: list[Any] = self._texts() if column.kind == Field.TEXT else self.items()
+        if column.is_json:
+            values = [None if value == "null" else value for value in values]
+        if self.shapes.shape[1] == 2:
+            for row in np.flatnonzero(self.shapes[:, 0] == 0).tolist():
+                values[row] = None
+        if column.kind == Field.IMAGES:
+            values = [None if value is None else image_lists.unpack(value) for value in values]
+        return values
+
+    def _texts(self) -> list[str]:
         """Each row's text. Keys, whose column has no name, may be file names in any encoding."""
         items, name = self.items(), self._column.name
         try:

@@ -47,7 +47,7 @@ def column(cluster: Cluster, view: View, field: str, positions: Ints) -> Array:
     fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field)]))
     if view.fields[field].kind == Field.ARRAY:
         return _scalars(fetcher, positions, view.fields[field].dtype)
-    values = JoinedColumn.texts if view.fields[field].kind == Field.TEXT else JoinedColumn.items
+    values = JoinedColumn.objects if view.fields[field].kind == Field.TEXT else JoinedColumn.items
     return np.array([value for piece in _pieces(fetcher, positions) for value in values(piece)], object)
 
 
@@ -84,7 +84,7 @@ def indexed_lengths(
 def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
     """The samples' own keys or file names."""
     fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(form=worker_pb2.KEYS)]))
-    return [key for piece in _pieces(fetcher, positions) for key in piece.texts()]
+    return [key for piece in _pieces(fetcher, positions) for key in piece.objects()]
 
 
 def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[JoinedColumn]:

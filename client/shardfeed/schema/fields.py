@@ -13,7 +13,7 @@ class Field:
 
     name: str
     kind: str
-    """One of "array", "image", "text" and "bytes"."""
+    """One of "array", "image", "images" (a list of them), "text" and "bytes"."""
     dtype: str | None
     """An array's NumPy type."""
     shape: tuple[int, ...] | None

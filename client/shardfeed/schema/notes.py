@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from shardfeed.schema.nulls import gives_nulls
 from shardfeed.v1.dataset_pb2 import Dataset
 
 
@@ -11,6 +12,20 @@ def notes_on(dataset: Dataset) -> list[str]:
         f"{field.bad_count} of {dataset.count} samples have a missing or damaged {field.name!r}"
         for field in dataset.fields
         if field.bad_count
+    ]
+    served = {field.name for field in dataset.fields}
+    stored = [name for source in dataset.sources for name in source.null_fields]
+    stored += [field.name for source in dataset.sources if source.count for field in source.fields if not field.hidden]
+    notes += [
+        f"the column {name!r} is left out, since it holds only nulls"
+        for name in dict.fromkeys(stored)
+        if name not in served and not any(each.startswith(f"{name}.") for each in served)
+    ]
+    notes += [
+        f"{field.null_count} of {dataset.count} samples have a null {field.name!r}, which is served as "
+        + ("NaN" if field.dtype else "None")
+        for field in dataset.fields
+        if field.null_count and gives_nulls(field)
     ]
     room = sum(source.unpacked_bytes for source in dataset.sources)
     # Labels and other scalars count as part of the index.

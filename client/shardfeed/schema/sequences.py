@@ -45,8 +45,8 @@ def bucket_field(fields: Mapping[str, dataset_pb2.Field], name: str) -> str:
     if name not in fields:
         raise ValueError(f"bucket_by is {name!r}; expected one of the view's fields, {list(fields)}")
     field = fields[name]
-    if field.kind == field.IMAGE or (field.kind == field.ARRAY and not field.shape):
-        found = "an encoded image" if field.kind == field.IMAGE else "a scalar"
+    if field.kind in (field.IMAGE, field.IMAGES) or (field.kind == field.ARRAY and not field.shape):
+        found = "a scalar" if field.kind == field.ARRAY else "an encoded image"
         raise ValueError(f"bucket_by is {name!r}, which is {found}; expected a sequence, text or bytes")
     return name
 

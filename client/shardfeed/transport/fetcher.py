@@ -37,6 +37,7 @@ class FetchedColumn:
     dtype: str | None
     """That of its values, if it is known ahead."""
     pad: Pad
+    is_json: bool = False
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def _describe(name: str, pieces: Sequence[Source]) -> Dataset:
     for number, source in enumerate(dataset.sources):
         source.path = f"piece {number} of {name}" if len(pieces) > 1 or source.format == DERIVED else name
     dataset.count = sum(piece.count for piece in pieces)
-    dataset.fields.extend(merge_fields(dataset.sources))
+    dataset.fields.extend(merge_fields(dataset.sources, ()))
     dataset.fingerprint = dataset_fingerprint(pieces)
     dataset.shards.extend(cut_shards(pieces, [None] * len(pieces)))
     return dataset

@@ -130,7 +130,7 @@ class Registrar:
             origin=origin,
             sources=sources,
             count=sum(source.count for source in sources),
-            fields=merge_fields(sources),
+            fields=merge_fields(sources, origin.paths),
             fingerprint=dataset_fingerprint(sources),
             shards=cut_shards(sources, [frozenset(copies) for copies in found.copies.values()]),
         )

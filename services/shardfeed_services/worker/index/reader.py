@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.arrays import Ints
+from shardfeed.arrays import Bools, Ints
 from shardfeed.errors import UnavailableError
+from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import Strings
 from shardfeed_services.worker.index.entries import Entry
@@ -62,6 +63,12 @@ class Index:
         self._count = dataset.count
         self._fields = {name: FieldColumns(each, tables) for name, each in manifest["fields"].items()}
         self._shapes = {field.name: tuple(field.shape) for field in dataset.fields}
+        self._dtypes = {
+            name: (np.array([row for row, _ in runs]), np.array([dtype for _, dtype in runs]))
+            for name, each in manifest["fields"].items()
+            if (runs := each.get("dtypes"))
+        }
+        self._cause_rows: dict[str, Ints] = {}
         self._keys = Strings(manifest["keys"], tables)
         self._files = Files(manifest["files"], tables)
         names = [each["values"] for each in manifest["fields"].values()]
@@ -133,6 +140,21 @@ class Index:
         columns = self._columns(field)
         row = int(self._rows(np.array([id]))[0])
         return columns.causes[bisect_right(columns.bad_rows, row) - 1].decode() if columns.sizes[row] < 0 else ""
+
+    def nulls(self, field: str, ids: Ints) -> Bools:
+        """Which of these samples, all of size -1, are null."""
+        columns = self._columns(field)
+        if field not in self._cause_rows:
+            self._cause_rows[field] = columns.bad_rows.take(np.arange(len(columns.bad_rows)))
+        numbers, which = np.unique(self._cause_rows[field].searchsorted(self._rows(ids), "right"), return_inverse=True)
+        return np.array([cause == NULL.encode() for cause in columns.causes.take(numbers - 1)])[which]
+
+    def dtypes(self, field: str, ids: Ints) -> NDArray[np.str_] | None:
+        """The dtype in which each sample is stored, or None if all the field's are in its own."""
+        if field not in self._dtypes:
+            return None
+        starts, dtypes = self._dtypes[field]
+        return dtypes[starts.searchsorted(self._rows(ids), "right") - 1]
 
     def source_path(self, id: int) -> str:
         """The path of the source that holds a sample."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardfeed.errors import LimitError
+from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.writer import MAX_DIMENSIONS, MAX_FIELDS, FieldWriter, IndexWriter
@@ -50,7 +51,8 @@ class Records:
     | dict                               | a field for each item, named "outer.inner"          |
     | any other list                     | TEXT, as JSON                                       |
     | `Located`                          | as it says, and read in place                       |
-    | `Bad`, None, or no such item       | a bad sample; a field with no good value is dropped |
+    | None                               | a null                                              |
+    | `Bad`, or no such item             | a bad sample; a field with no good value is dropped |
 
     A field takes its type from its first value. A later one that it cannot hold exactly is a bad sample.
     """
@@ -130,7 +132,9 @@ class _Inferred:
         self.fill(count)
         if self._writer is None and any(blank is None for blank, _ in self._waiting):
             self._declare((pb.Field.ARRAY, "int64", 1))
-        if self._writer is None:
+        if self._writer is None and any(blank == Bad(NULL) for blank, _ in self._waiting):
+            self._out.null_fields.append(self._name)
+        elif self._writer is None:
             self._out.note(f"the field {self._name!r} is left out, since no sample has a value that can be served")
         elif self._images and 2 * self._images >= self._writer.count - self._writer.bad_count:
             self._writer.field.kind = pb.Field.IMAGE
@@ -189,7 +193,7 @@ def _flatten(record: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tup
             else:
                 yield name, Bad(f"it is nested more than {_MAX_DEPTH} deep")
         else:
-            yield name, Bad("it is null") if value is None else value
+            yield name, Bad(NULL) if value is None else value
 
 
 def _plain(value: Any) -> Any:

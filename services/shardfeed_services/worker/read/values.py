@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shardfeed.arrays import Array, Ints
+from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import BusyError, DataError, UnavailableError
+from shardfeed.schema.nulls import gives_nulls, with_advice
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.worker.index.guard import FileGuard, Uncompared
 from shardfeed_services.worker.index.reader import Index
+from shardfeed_services.worker.read.gather import gather
 from shardfeed_services.worker.read.reply import LocatedRows
 from shardfeed_services.worker.storage import mappings
 from shardfeed_services.worker.storage.addresses import address_of
@@ -68,7 +70,7 @@ class Access:
 
 
 class StoredValues:
-    """One field of some samples."""
+    """One field of some samples, in the dataset's dtype. A null that the field can give is no bad row."""
 
     def __init__(self, access: Access, index: Index, field: Field, ids: Ints) -> None:
         self._access = access
@@ -80,12 +82,14 @@ class StoredValues:
         if field.kind != Field.ARRAY:
             shapes = self._sizes[:, None]
         self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
+        self._stored_dtypes = index.dtypes(field.name, ids)
+        self._nulls: Bools | None = None
         self._memory: dict[int, Array] = {}
         self._unmapped: dict[int, File] = {}
         self._singles: set[int] = set()
 
     def lengths(self) -> Ints:
-        """Each sample's first dimension, or its size if it is no array; -1 for a bad one."""
+        """Each sample's first dimension, or its size if it is no array; -1 for a bad one or a null."""
         if not self._shapes.shape[1]:
             raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
         return np.where(self._sizes < 0, -1, self._shapes[:, 0])
@@ -96,6 +100,8 @@ class StoredValues:
         starts = np.minimum(starts, shapes[:, 0])
         shapes[:, 0] = np.minimum(lengths, shapes[:, 0] - starts)
         stride = shapes[:, 1:].prod(1) * self._dtype.itemsize
+        for dtype, rows in self._narrower():
+            stride[rows] = stride[rows] // self._dtype.itemsize * dtype.itemsize
         self._offsets = self._offsets + starts * stride
         self._sizes = np.where(self._sizes < 0, -1, shapes[:, 0] * stride)
         self._shapes = shapes
@@ -112,8 +118,7 @@ class StoredValues:
             access.rely_on(index.guard, number, file)
         rows = None
         if self._sizes.min() <= 0:
-            for row in np.flatnonzero(self._sizes < 0).tolist():
-                self.reject(row, index.cause(self._field.name, int(self._ids[row])), BadSample.INDEXED)
+            self._note_absent()
             rows = np.flatnonzero(self._sizes > 0)
             files = files[rows]
         if not len(files):
@@ -150,12 +155,23 @@ class StoredValues:
                         addresses[row] = address_of(loaded[-1])
                     except (DataError, UnavailableError) as error:
                         self._note_unread(row, error)
-        return LocatedRows(
-            addresses, self._sizes, self._shapes, self._dtype, (self._memory, loaded), self._field.channels_last
-        )
+        sizes, shapes = self._sizes, self._shapes
+        for dtype, rows in self._narrower():
+            rows, sizes = rows[addresses[rows] > 0], sizes.copy()
+            loaded.append(self._widened(addresses[rows], sizes[rows], dtype))
+            sizes[rows] = sizes[rows] // dtype.itemsize * self._dtype.itemsize
+            addresses[rows] = address_of(loaded[-1]) + sizes[rows].cumsum() - sizes[rows]
+        if self._nulls is not None and self._field.kind == Field.ARRAY:
+            loaded.append(np.full(1, np.nan, self._dtype))
+            addresses[self._nulls], sizes = address_of(loaded[-1]), np.where(self._nulls, self._dtype.itemsize, sizes)
+        elif self._nulls is not None:
+            shapes = np.stack([~self._nulls, sizes], 1)  # each row is a list of one string of bytes, or of none
+        return LocatedRows(addresses, sizes, shapes, self._dtype, (self._memory, loaded), self._field.channels_last)
 
     def value(self, row: int) -> Array:
         """One value, read-only, or a DataError once the row has been rejected. It may be called on any thread."""
+        if self._nulls is not None and self._nulls[row]:
+            return np.array(np.nan, self._dtype) if self._field.dtype else np.frombuffer(b"null", np.uint8)
         try:
             if self._access.mapped.cold:
                 wall, cpu = time.perf_counter(), time.thread_time()
@@ -166,6 +182,8 @@ class StoredValues:
         except (DataError, UnavailableError) as error:
             self._note_unread(row, error)
             raise DataError(str(error)) from None
+        if self._stored_dtypes is not None:
+            data = data.view(self._stored_dtypes[row]).astype(self._dtype)
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
 
     def reject(self, row: int, cause: str, fault: BadSample.Fault) -> None:
@@ -179,6 +197,31 @@ class StoredValues:
         self._access.bad[row] = BadSample(
             row=row, message=message.encode(errors="backslashreplace").decode(), fault=fault
         )
+
+    def _note_absent(self) -> None:
+        """Tells the nulls from the bad rows."""
+        field, absent = self._field, self._sizes < 0
+        if gives_nulls(field) and absent.any():
+            nulls = absent.copy()
+            nulls[absent] = self._index.nulls(field.name, self._ids[absent])
+            if nulls.any():
+                self._nulls, self._sizes, absent = nulls, np.where(nulls, 0, self._sizes), absent & ~nulls
+        for row in np.flatnonzero(absent).tolist():
+            self.reject(row, with_advice(self._index.cause(field.name, int(self._ids[row])), field), BadSample.INDEXED)
+
+    def _narrower(self) -> list[tuple[np.dtype[Any], Ints]]:
+        """Each other dtype in which some of the rows are stored, with those rows."""
+        if (names := self._stored_dtypes) is None:
+            return []
+        return [(np.dtype(name), np.flatnonzero(names == name)) for name in set(names.tolist()) - {self._field.dtype}]
+
+    def _widened(self, addresses: Ints, sizes: Ints, dtype: np.dtype[Any]) -> Array:
+        """These rows end to end, in the field's dtype."""
+        count = int(sizes.sum()) // dtype.itemsize
+        self._access.reserve(count * (dtype.itemsize + self._dtype.itemsize))
+        values = np.empty(count, dtype)
+        gather(addresses, sizes, sizes.cumsum(), False, 0, 0, 0, values.nbytes, address_of(values))
+        return values.astype(self._dtype)
 
     def _note_unread(self, row: int, error: DataError | UnavailableError) -> None:
         """Only a lasting fault of a file that holds this sample alone is blamed on the sample."""

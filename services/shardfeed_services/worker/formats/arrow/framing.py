@@ -13,35 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from shardfeed.errors import DataError
+from shardfeed_services.worker.formats.arrow.flatbuffer import FlatBuffer
 
 _STREAM_ENDS = (b"\xff\xff\xff\xff\0\0\0\0", b"\0\0\0\0")
 _FOOTER_SIZE = struct.Struct("<i6x")
-
-
-class _FlatBuffer:
-    """A FlatBuffers table, reached through the reference at byte `at`."""
-
-    def __init__(self, data: Any, at: int = 0) -> None:
-        self._data = data
-        self._start = at + self._number("<I", at)
-
-    def child(self, field: int) -> _FlatBuffer | None:
-        return _FlatBuffer(self._data, at) if (at := self._find(field)) else None
-
-    def structs(self, field: int, codes: str) -> Iterator[tuple[int, ...]]:
-        if at := self._find(field):
-            at += self._number("<I", at) + 4
-            yield from struct.iter_unpack(
-                codes, self._data[at : at + self._number("<I", at - 4) * struct.calcsize(codes)]
-            )
-
-    def _find(self, field: int) -> int:
-        index = self._start - self._number("<i", self._start)
-        offset = self._number("<H", index + 4 + 2 * field) if 4 + 2 * field < self._number("<H", index) else 0
-        return offset and self._start + offset
-
-    def _number(self, codes: str, at: int) -> int:
-        return int(struct.unpack_from(codes, self._data, at)[0])
 
 
 def expanded_size(mapping: Any, is_stream: bool, name: str) -> int:
@@ -63,14 +38,14 @@ def _stream_messages(mapping: Any, name: str) -> Iterator[Any]:
 
 def _file_messages(mapping: Any) -> Iterator[Any]:
     end = mapping.size - _FOOTER_SIZE.size
-    footer = _FlatBuffer(memoryview(mapping), end - _FOOTER_SIZE.unpack_from(mapping, end)[0])
+    footer = FlatBuffer(memoryview(mapping), end - _FOOTER_SIZE.unpack_from(mapping, end)[0])
     for field in (2, 3):  # dictionaries, record batches
         for (offset,) in footer.structs(field, "<q16x"):
             yield pa.ipc.read_message(mapping[offset:])
 
 
 def _size(message: Any) -> int:
-    batch = _FlatBuffer(memoryview(message.metadata)).child(2)
+    batch = FlatBuffer(memoryview(message.metadata)).child(2)
     if batch and message.type == "dictionary":
         batch = batch.child(1)
     if not batch or message.type not in ("dictionary", "record batch"):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from shardfeed.errors import DataError
+from shardfeed_services.worker.formats.arrow.flatbuffer import FlatBuffer
 from shardfeed_services.worker.formats.arrow.table import TableFormat, damaged
 from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 _FILE_MAGIC, _STREAM_START = b"ARROW1", b"\xff\xff\xff\xff"
+_SCHEMA = 1  # among the types of message
 _MAX_MANIFEST_BYTES = 16 << 20
 
 
@@ -26,9 +29,7 @@ class Arrow(TableFormat):
         if probe.is_dir:
             return "dataset_dict.json" in probe.names or {"state.json", "dataset_info.json"} <= set(probe.names)
         named = probe.is_file and probe.path.suffix in (".arrow", ".arrows", ".feather")
-        return (
-            named or probe.head.startswith(_FILE_MAGIC) or (probe.head[:4] == _STREAM_START and not probe.path.suffix)
-        )
+        return probe.head.startswith(_FILE_MAGIC) or _starts_stream(probe.head) or (named and probe.head[:4] != b"PAR1")
 
     def sources(self, probe: Probe, options: Mapping[str, Any]) -> Iterable[Path]:
         """A saved dataset lists its shards. Other .arrow files beside them are caches, with other columns."""
@@ -66,3 +67,15 @@ class Arrow(TableFormat):
             out.progress(source.tell(), file.size)
             out.expect(batch.num_rows)
             yield batch if options.columns is None else batch.select(names), mapping
+
+
+def _starts_stream(head: bytes) -> bool:
+    """Whether the first message is a schema. The four bytes that mark a message are also the integer -1."""
+    try:
+        mark, size, root = struct.unpack_from("<4sii", head)
+        if mark != _STREAM_START or size % 8 or not 4 < root < size:
+            return False
+        message = FlatBuffer(head[8:])
+        return message.byte(1) == _SCHEMA and message.child(2) is not None
+    except struct.error:
+        return False

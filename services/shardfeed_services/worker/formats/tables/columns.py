@@ -88,7 +88,8 @@ class NumberColumn(Column):
             field.encoding = str(pa.timestamp(inner.unit) if pa.types.is_timestamp(inner) else inner)
             out.note(f"the column {name!r} is served as the integers behind its {inner}")
         super().__init__(field, feature, fill, out)
-        if not (fill is None or isinstance(fill, list) or arrays.can_fill(field.dtype, fill)):
+        numbers = np.ravel(np.array(fill, object)) if rank else [fill]
+        if fill is not None and not all(arrays.can_fill(field.dtype, each) for each in numbers):
             raise self._unfit(field.dtype)
 
     def add(self, column: Any, block: Block) -> None:
@@ -148,10 +149,10 @@ class JsonColumn(Column):
         if not self._sniffed and item(inner, "_type") == "Image":
             self._become_images()
             self._field.upright = self._sniffed = True
-        self._valued = False
 
     def add(self, column: Any, block: Block) -> None:
-        self._valued |= column.null_count < len(column) or self._fill is not None
+        if self._fill is None:
+            self._field.json_nulls += column.null_count - sum(not column[row].is_valid for row in block.bad)
         if self._field.empty_lists and (self._fill or arrays.list_lengths(column).any()):
             self._field.empty_lists = False
         if not self._sniffed and (files := _files_in(column)).null_count < len(files):
@@ -166,8 +167,8 @@ class JsonColumn(Column):
             self.writer.store([_ENCODER.encode(row) for row in rows])
 
     def close(self) -> None:
-        self._field.only_nulls = not self._valued
-        if self._field.kind == pb.Field.TEXT and self._valued and not self._field.empty_lists:
+        valued = self._field.json_nulls < self.writer.count
+        if self._field.kind == pb.Field.TEXT and valued and not self._field.empty_lists:
             self._out.note(f"the column {self._field.name!r} is served as JSON text")
 
     def _become_images(self) -> None:

@@ -87,7 +87,7 @@ def field_for_paths(name: str, column: Any, taken: Collection[str], folder: Path
     if not paths or not all(_PATH.fullmatch(each) and not _CONTAINER.fullmatch(each) for each in paths):
         return None
     try:
-        if 2 * sum(bool(_find(os.path.join(folder, each), out)) for each in paths) < len(paths):
+        if 2 * sum(bool(_find(os.path.join(folder, each), out)) for each in paths) <= len(paths):
             return None
     except AccessError:
         out.note(f"the column {name!r} is served only as text, since it has paths outside the workers' roots")

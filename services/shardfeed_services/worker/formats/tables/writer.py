@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
+from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.tables import arrays
 from shardfeed_services.worker.formats.tables.columns import Block, Column, column_for, holds_files, item
@@ -40,6 +41,7 @@ class TableWriter:
         self._partitions = partitions_of(path)
         self._fill = {name: _whole(value) for name, value in options.fill.items()}
         self._served: list[str] | None = None
+        self._rows = 0
         self._features: Any = None
         self._columns: dict[str, Column] = {}
         self._files: dict[str, NamedFiles] = {}
@@ -74,6 +76,7 @@ class TableWriter:
                     places = offsets[name][start : start + _BLOCK_ROWS] if offsets and name in offsets else None
                     self._columns[field].add(column, Block(causes, file, mapping, places))
             self._add_files(columns, len(rows), causes)
+            self._rows += len(rows)
 
     def close(self) -> None:
         """Completes the fields."""
@@ -81,8 +84,8 @@ class TableWriter:
             column.close()
         for files in self._files.values():
             files.close()
-        if self._served is not None and not self._out.fields:
-            raise DataError(f"{self._path} has no column with a value in it; leave the file out")
+        if self._rows and not self._out.fields:  # it has only nulls and partitions, and only a field counts samples
+            self._out.field(pb.Field(name="", kind=pb.Field.BYTES, hidden=True)).bad(NULL, self._rows)
 
     def __enter__(self) -> Self:
         return self
