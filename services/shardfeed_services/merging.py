@@ -20,10 +20,14 @@ _SPARSE = ("jsonl",)
 _FOR_NAMES = {
     "webdataset": "rename={...}",
     "numpy": "arrays=[...]",
-    "arrow": "columns=[...]",
-    "parquet": "columns=[...]",
+    **dict.fromkeys(("arrow", "parquet", "csv", "jsonl"), "columns=[...]"),
 }
-_FOR_TYPES = {"tfrecord": "lists=[...]", "filelist": "labels=", "arrow": "as_json=[...]", "parquet": "as_json=[...]"}
+_FOR_TYPES = {
+    "tfrecord": "lists=[...]",
+    "filelist": "labels=",
+    "csv": "as_text=[...]",
+    **dict.fromkeys(("arrow", "parquet", "jsonl"), "as_json=[...]"),
+}
 _FOR_CLASSES = {"imagefolder": "classes=[...]"}
 
 _Holder = tuple[pb.Source, pb.Field]
@@ -52,6 +56,9 @@ def merge_fields(sources: Sequence[pb.Source], registered: Sequence[str]) -> lis
         for field in source.fields:
             if not field.hidden:
                 holders[field.name].append((source, field))
+    if unknown := [name for name, each in holders.items() if all(field.only_fill for _, field in each)]:
+        known = [name for name in holders if name not in unknown][:100]
+        raise ValueError(f"fill names {unknown}, but {filled[0].path} has no such fields; choose among {known}")
     for name, each in _partitions(filled, registered).items():
         holders.setdefault(name, []).extend(each)
     count = sum(source.count for source in filled)
@@ -128,7 +135,7 @@ def _merge_field(holders: list[_Holder], sources: Sequence[pb.Source], count: in
     merged.null_count += sum(source.count for source in lacking if is_null_in(source, merged.name))
     merged.bad_count = retyped + count - sum(source.count - field.bad_count for source, field in holders)
     merged.bad_count -= merged.null_count * gives_nulls(merged)
-    merged.empty_lists, merged.json_nulls = False, 0
+    merged.empty_lists, merged.only_fill, merged.json_nulls = False, False, 0
     return merged
 
 

@@ -214,11 +214,12 @@ def test_raw_and_encoded_datums_may_be_mixed(feed, tmp_path, raw):
 def test_a_field_that_a_whole_shard_lacks_is_bad_there_and_counted_over_all(feed, tmp_path, caplog):
     write_parquets(tmp_path, {"n": [0], "text": [None]}, {"n": [1, 2], "text": ["a", None]}, {"n": [3]})
     data = feed.register(tmp_path, "lacking")
-    assert "3 of 4 samples have a missing or damaged 'text'" in caplog.text
+    assert "1 of 4 samples have a missing or damaged 'text'" in caplog.text
+    assert "2 of 4 samples have a null 'text'" in caplog.text
     assert data.column("n").tolist() == [0, 1, 2, 3]
-    assert data.get(range(4), on_error="mask").valid.tolist() == [False, True, False, False]
-    with pytest.raises(DataError, match=r"part-0\.parquet.*no sample of its source has this field"):
-        data[0]
+    assert data.get(range(4), on_error="mask").valid.tolist() == [True, True, True, False]
+    with pytest.raises(DataError, match=r"part-2\.parquet.*no sample of its source has this field"):
+        data[3]
 
 
 def test_a_shard_of_empty_lists_takes_the_type_of_the_others(feed, tmp_path):

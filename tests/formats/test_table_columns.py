@@ -97,7 +97,8 @@ def test_fill_stands_for_nulls(tmp_path, name):
         ({"fill": {"int": "x"}}, "fill has 'x' for 'int'"),
         ({"fill": {"ints": [0.5]}}, r"fill has \[0.5\] for 'ints'"),
         ({"fill": {"text": 1}}, "fill has 1 for 'text'"),
-        ({"fill": {"nit": 1}}, r"no columns \['nit'\]"),
+        ({"fill": {"nit": 1}}, r"fill names \['nit'\]"),
+        ({"fill": {"nit": 1}, "columns": ["int"]}, r"no columns \['nit'\]"),
         ({"stack": {"v": ["int", "text"]}}, "stack names 'text', which is string"),
         ({"stack": {"text": ["int"]}}, r"stack makes \['text'\]"),
         ({"files": {"f": "a.png"}}, "a column in braces"),
@@ -196,6 +197,22 @@ def test_types_are_widened_between_shards_in_either_order(tmp_path, columns, dty
 
 def test_a_struct_that_is_null_in_a_shard_has_null_members(tmp_path):
     assert everything(scan(shards(tmp_path, [None], [{"a": "b", "c": "d"}])))["x.a"] == [None, "b"]
+
+
+def test_a_key_that_a_shard_of_records_never_has_is_null_there(tmp_path):
+    (tmp_path / "0.jsonl").write_text('{"n": 0, "year": 1, "meta": {"a": 1}}\n')
+    (tmp_path / "1.jsonl").write_text('{"n": 1, "text": "a"}\n')
+    found = everything(scan(tmp_path))
+    assert (found["text"], found["year"]) == ([None, "a"], [1, Bad(NULL)])
+    filled = everything(scan(tmp_path, fill={"year": -1, "meta.a": 0}))
+    assert filled == {"n": [0, 1], "year": [1, -1], "meta.a": [1, 0], "text": [None, "a"]}
+
+
+def test_a_sheet_with_a_folder_of_images(tmp_path):
+    write_images(tmp_path, ["train/007.png", "train/8.png"])
+    (tmp_path / "train.csv").write_text("id,a,b\n007,1,0\n8,0,1\n")
+    found = scan(tmp_path / "train.csv", files={"image": "train/{id}.png"}, stack={"label": ["a", "b"]})
+    assert everything(found) == {"image": [png(0), png(1)], "id": ["007", "8"], "label": [[1, 0], [0, 1]]}
 
 
 def test_other_formats_are_widened_too(tmp_path):

@@ -34,7 +34,8 @@ class TableOptions:
         used += [name for each in (self.files or {}).values() for _, name, _ in template_parts(each) if name]
         made = {*known, *self.stack, *(self.files or ())}
         unknown = {name for name in self.columns or () if name not in made}
-        unknown |= {name for name in (*self.as_json, *self.fill) if not _column_of(name, made)}
+        filled = () if self.columns is None else self.fill  # otherwise another source may have the column
+        unknown |= {name for name in (*self.as_json, *filled) if not _column_of(name, made)}
         unknown |= {name for name in used if not _column_of(name, known)}
         if unknown:
             raise ValueError(f"{path} has no columns {sorted(unknown)[:20]}; choose among {list(known)[:100]}")

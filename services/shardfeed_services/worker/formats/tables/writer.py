@@ -41,6 +41,7 @@ class TableWriter:
         self._partitions = partitions_of(path)
         self._fill = {name: _whole(value) for name, value in options.fill.items()}
         self._served: list[str] | None = None
+        self._absent: list[str] = []
         self._rows = 0
         self._features: Any = None
         self._columns: dict[str, Column] = {}
@@ -68,7 +69,7 @@ class TableWriter:
             if first:
                 self._begin(batch.schema, columns)
             causes = {row - start: cause for row, cause in (bad or {}).items() if 0 <= row - start < len(rows)}
-            for name, column, feature in self._leaves_of(columns):
+            for name, column, feature in self._leaves_of(columns, len(rows)):
                 field = f"{name}.path" if name in self._files else name
                 if first:
                     self._declare(field, column.type, feature)
@@ -118,6 +119,8 @@ class TableWriter:
                     templates[field] = [("", name, "")]
                     out.note(f"the files that the column {name!r} names are served as {field!r}")
         self._files = {name: NamedFiles(name, each, self._path.parent, out) for name, each in templates.items()}
+        others = {*self._partitions, *options.stack, *templates, *(f"{name}.path" for name in templates)}
+        self._absent = [name for name in sorted(self._fill.keys() - others) if self._is_absent(name, columns)]
 
     def _declare(self, name: str, kind: Any, feature: Any) -> None:
         as_json = name in self._options.as_json
@@ -125,9 +128,10 @@ class TableWriter:
             self._out.null_fields.append(name)
             return
         self._columns[name] = column = column_for(name, kind, feature, self._fill.get(name), as_json, self._out)
+        column.writer.field.only_fill = name in self._absent
         column.writer.field.hidden = self._options.columns is None and bool(_PANDAS_INDEX.fullmatch(name))
 
-    def _leaves_of(self, columns: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    def _leaves_of(self, columns: dict[str, Any], rows: int) -> Iterator[tuple[str, Any, Any]]:
         for name in self._served or ():
             column = columns[name]
             if name in self._files and arrays.is_embedded_file(column.type):
@@ -135,6 +139,8 @@ class TableWriter:
             yield from self._leaves(name, column, item(self._features, name))
         for name, names in sorted(self._options.stack.items()):
             yield name, self._stacked(name, names, columns), None
+        for name in self._absent:
+            yield name, self._typed(name, pa.nulls(rows)), None
 
     def _leaves(self, name: str, column: Any, feature: Any) -> Iterator[tuple[str, Any, Any]]:
         """A struct gives a field for each member."""
@@ -158,14 +164,22 @@ class TableWriter:
             column = column.storage
         return column
 
-    def _find(self, name: str, columns: dict[str, Any]) -> Any:
-        """A column, or a member of one."""
-        if name in columns:
-            return columns[name]
-        for outer, column in columns.items():
+    def _is_absent(self, name: str, columns: dict[str, Any]) -> bool:
+        """Whether a field would be served if this file had it. Other files of the dataset may."""
+        wanted = self._options.columns is None or name.startswith(tuple(f"{each}." for each in self._options.columns))
+        return wanted and self._look_up(name, columns) is None
+
+    def _look_up(self, name: str, columns: dict[str, Any]) -> Any:
+        """A column, or a member of one, or None."""
+        for outer, column in columns.items() if name not in columns else ():
             if name.startswith(f"{outer}.") and (members := arrays.members_of(column)):
-                return self._find(name, {f"{outer}.{member}": self._decoded(it) for member, it in members.items()})
-        raise ValueError(f"{self._path} holds no column {name!r}; choose among {list(columns)[:100]}")
+                return self._look_up(name, {f"{outer}.{member}": self._decoded(it) for member, it in members.items()})
+        return columns.get(name)
+
+    def _find(self, name: str, columns: dict[str, Any]) -> Any:
+        if (column := self._look_up(name, columns)) is None:
+            raise ValueError(f"{self._path} holds no column {name!r}; choose among {list(columns)[:100]}")
+        return column
 
     def _stacked(self, field: str, names: tuple[str, ...], columns: dict[str, Any]) -> Any:
         parts = [self._typed(name, self._find(name, columns)) for name in names]
