@@ -30,8 +30,8 @@ def picture(mode="RGB"):
     return Image.fromarray(RNG.integers(0, 256, (2, 3, 3), np.uint8)).convert(mode)
 
 
-def png_file():
-    picture().save(file := io.BytesIO(), "PNG")
+def file_of(format):
+    picture().save(file := io.BytesIO(), format)
     return file.getvalue()
 
 
@@ -41,7 +41,7 @@ def every(n):
         **{name: (name, np.dtype(name).type(n * 7 if name[0] == "u" else -n * 7.5)) for name in NUMBERS},
         "int": ("int", 2**40 - n),
         "bytes": ("bytes", bytes(range(n))),
-        "file": ("bytes", png_file()),
+        "file": ("bytes", file_of("PNG")),
         "str": ("str", "żółw " * n),
         "json": ("json", {"n": n, "tags": ["é"] * n}),
         "str_int": ("str_int", -(10**n)),
@@ -60,6 +60,7 @@ def every(n):
 def lists(n):
     return {
         "jpegs": ("list[jpeg]", [picture() for _ in range(n)]),
+        "jpeg_array": ("jpeg_array", [file_of("JPEG") for _ in range(1 + n // 2)]),
         "pngs": ("list[png]", [picture() for _ in range(n)]),
         "pils": ("list[pil]", [picture() for _ in range(n)]),
     }

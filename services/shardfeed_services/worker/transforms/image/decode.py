@@ -71,7 +71,7 @@ def _decode(data: Array, *, rgb: bool, upright: bool) -> Array:
         raise
     except UnidentifiedImageError as error:
         if is_image(head):
-            raise DataError(f"the image's header is truncated or damaged; it starts with {head!r}") from error
+            raise DataError(f"the image's header is truncated, damaged or unsupported: {head!r}") from error
         raise DataError(f"expected an image ({', '.join(_formats())}), found {head!r}") from error
     except Exception as error:  # The libraries raise errors of every kind on damaged files.
         raise DataError(f"the image is truncated, damaged or unsupported ({type(error).__name__}: {error})") from error
