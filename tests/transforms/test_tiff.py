@@ -105,9 +105,17 @@ def test_a_truncated_stack_never_loses_pages_in_silence(options):
 
 def test_bands_past_the_limit_are_refused_from_the_header():
     data = tiff(values("float64", 9, 11, 5), planarconfig="contig", metadata=None)
-    for tag, size in ((256, 11), (257, 9)):
+    many_widths = data.replace(struct.pack("<HHI", 256, 4, 1), struct.pack("<HHI", 256, 4, 99))
+    assert "is not one integer" in cause(many_widths)
+    for tag, size in ((256, 11), (257, 9), (278, 9)):
         data = data.replace(struct.pack("<HHII", tag, 4, 1, size), struct.pack("<HHII", tag, 4, 1, 8000))
     assert "2,560,000,000 bytes, past the limit" in cause(data)
+
+
+def test_a_header_that_promises_other_pixels_than_there_are_is_refused():
+    data = tiff(values("uint16", 32, 16), tile=(16, 16), compression="zlib", metadata=None)
+    for tag, kind, old, new, expected in [(257, 4, 32, 48, "lacks strips"), (258, 3, 16, 99, "99-bit samples")]:
+        assert expected in cause(data.replace(*(struct.pack("<HHII", tag, kind, 1, value) for value in (old, new))))
 
 
 def test_a_damaged_stack_is_an_image_or_a_bad_sample():

@@ -75,16 +75,19 @@ def _decode(data: Array, *, rgb: bool, upright: bool) -> Array:
         raise DataError(f"expected an image ({', '.join(_formats())}), found {head!r}") from error
     except Exception as error:  # The libraries raise errors of every kind on damaged files.
         raise DataError(f"the image is truncated, damaged or unsupported ({type(error).__name__}: {error})") from error
+    if not pixels.size:
+        raise DataError(f"the image is damaged: it has the shape {pixels.shape}, and so no pixel")
+    turn = None
     if upright:
-        with suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):  # damaged EXIF says nothing
-            return _turned(pixels, orientation())
-    return pixels
+        with suppress(Exception):  # damaged EXIF says nothing
+            turn = _TURNS.get(orientation())
+    return _turned(pixels, turn)
 
 
-def _turned(pixels: Array, orientation: object) -> Array:
-    if orientation not in _TURNS:
+def _turned(pixels: Array, turn: tuple[bool, int, int] | None) -> Array:
+    if turn is None:
         return pixels
-    swap, down, across = _TURNS[orientation]
+    swap, down, across = turn
     return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
 
 
@@ -115,7 +118,7 @@ def _tiff(content: bytes, rgb: bool) -> Decoded:
         except (OSError, ValueError, KeyError):  # Pillow lacks some compressions
             if not file.stores_levels:
                 raise
-    pixels = _turned(file.bands(), file.orientation)
+    pixels = _turned(file.bands(), _TURNS.get(file.orientation))
     return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels, lambda: None
 
 

@@ -39,6 +39,12 @@ class Tiff:
             raise DataError(f"the TIFF is truncated or damaged: its list of pages breaks off after {len(pages)}")
         self._pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
         first = self._first = self._pages[0]
+        for page in self._pages:
+            # A damaged tag can hold many numbers, and multiplying those would repeat them until memory ran out.
+            if not all(
+                isinstance(size, int) for size in (*page.shaped, page.tiledepth, page.tilelength, page.tilewidth)
+            ):
+                raise DataError(f"the TIFF is damaged: a size of page {page.index + 1} is not one integer")
         check_pixels("the image", first.imagelength, first.imagewidth)
         # ImageJ and others may describe only the first page of a stack, and put the rest behind it.
         described = len(pages) == 1 and (first.is_imagej or first.is_stk or '"truncated"' in first.description)
@@ -73,6 +79,11 @@ class Tiff:
                     f"the TIFF has pages of the shapes {first.shape} and {page.shape}, expected one shape; "
                     "save them as separate files, or decode it in the client with decode=False"
                 )
+            if page.dtype is None or page.dtype.kind not in "biuf":
+                raise DataError(f"the TIFF has {page.bitspersample}-bit samples that are neither integers nor floats")
+            # tifffile would fill the rest with zeros.
+            if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
+                raise DataError(f"the TIFF is truncated or damaged: page {page.index + 1} lacks strips or tiles")
             if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))) > self._size:
                 raise DataError(f"the TIFF is truncated: the pixels of page {page.index + 1} end past the file's end")
         values = max(sum(part.size for part in self._parts), *(math.prod(page.chunks) for page in self._pages))
