@@ -158,7 +158,8 @@ def _as_read(name: str, group: Mapping[str, Field], index: bool) -> Schema:
     if field.kind == Field.IMAGE:
         if index:
             return Schema(name, field.kind, None, (-1, -1), Arrangement.HW, stated=True, discrete=True)
-        return Schema(name, field.kind, None, (-1, -1, 3), Arrangement.HWC, stated=True, discrete=discrete or labels)
+        # A TIFF may have any number of bands.
+        return Schema(name, field.kind, None, (-1, -1, -1), Arrangement.HWC, stated=True, discrete=discrete or labels)
     if field.kind != Field.ARRAY:
         return Schema(name, field.kind, None, None, Arrangement.OTHER)
     shape, integers = tuple(field.shape), "int" in field.dtype

@@ -43,6 +43,8 @@ class Pad:
     """What filler rows hold so that a loss passes over them, or None if they repeat their sample."""
     one_dtype: bool = False
     """Samples of different dtypes may not share a batch."""
+    one_band_count: bool = False
+    """Nor may images with different numbers of channels."""
 
     @classmethod
     def of(cls, column: Column, schema: Schema) -> Pad:
@@ -58,7 +60,8 @@ class Pad:
         if ignorable and (varying or "float" not in schema.source_dtype):
             filler = value if role is Role.TAGS else ignored_label(value)
         to, multiple = tuple(padding.to), padding.multiple or 1
-        return cls(column.name, value, to, multiple, padding.left, sequence, filler, column.one_dtype)
+        decoded = schema.kind == Field.IMAGE and schema.layout is Arrangement.HWC
+        return cls(column.name, value, to, multiple, padding.left, sequence, filler, column.one_dtype, decoded)
 
     @property
     def fixes_size(self) -> bool:
@@ -82,6 +85,11 @@ class Pad:
     def step_shapes(self, shapes: Ints, bounds: Ints, channels_last: bool) -> Ints:
         """For each step, the shape that its rows are padded to. Step i has rows bounds[i]:bounds[i + 1]."""
         longest: Ints = np.maximum.reduceat(shapes, bounds[:-1])
+        if self.one_band_count and (np.minimum.reduceat(shapes[:, -1], bounds[:-1]) != longest[:, -1]).any():
+            raise DataError(
+                f"{self.name!r} has images of {np.unique(shapes[:, -1]).tolist()} channels, expected one number in a "
+                "batch; a TIFF keeps all its bands and pages, so choose among them with a Plugin"
+            )
         if not self.fixes_size:
             return longest
         axes = list(self.axes(shapes.shape[1], channels_last))

@@ -37,7 +37,7 @@ def scan(
 ) -> SourceIndex:
     """Drafts of a source's index and of the record of its files, which has the fingerprint."""
     scanner = format_named(source.format)
-    options, max_expansion = _parse(scanner, origin.options.SerializeToString(deterministic=True))
+    options, max_expansion, upright = _parse(scanner, origin.options.SerializeToString(deterministic=True))
     path = Path(source.path)
     out = (_AsBefore if only else IndexWriter)(path, roots, drafts, report, max_expansion)
     if only and isinstance(out, _AsBefore):
@@ -47,6 +47,9 @@ def scan(
     before = Inspector(roots).look(source.path)
     try:
         scanner.scan(path, options, out)
+        for field in (writer.field for writer in out.fields.values()):
+            if upright is not None and field.kind in (pb.Field.IMAGE, pb.Field.IMAGES):
+                field.upright = upright
         entry, record = out.finish(source.format)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (*NO_ROOM, errno.EACCES):
@@ -71,15 +74,17 @@ def hash_unchanged(index: SourceIndex, roots: Roots, everything: bool = False) -
 
 
 @functools.lru_cache(16)
-def _parse(scanner: Any, encoded: bytes) -> tuple[Any, float]:
-    """A format's options, and the one option that all formats take. Thousands of sources share the result."""
+def _parse(scanner: Any, encoded: bytes) -> tuple[Any, float, bool | None]:
+    """A format's options, and the two options that all formats take. Thousands of sources share the result."""
     origin = pb.Origin()
     origin.options.ParseFromString(encoded)
     options = MessageToDict(origin.options)
     max_expansion = options.pop("max_expansion", MAX_EXPANSION)
     if not isinstance(max_expansion, int | float) or not max_expansion >= 0:
         raise ValueError(f"max_expansion must be a number that is 0 or more, not {max_expansion!r}")
-    return scanner.parse(options), max_expansion
+    if not isinstance(upright := options.pop("upright", None), bool | None):
+        raise ValueError(f"upright must be True or False, not {upright!r}")
+    return scanner.parse(options), max_expansion, upright
 
 
 def _changed(path: str) -> DataError:

@@ -73,6 +73,7 @@ class Pipeline:
         self._keys = [
             Key(one.dataset, one.field.name, one.form) if one.field.kind == Field.IMAGE else None for one in inputs
         ]
+        self._upright = [one.field.upright for one in inputs]
         self._bgr_axes = [(2 if one.field.channels_last else 0) if one.field.bgr else None for one in inputs]
         self._legs, self._draws = build_legs(operations, schemas, plugins)
         # Other groups draw differently. Operations that draw nothing can come and go without changing the draws.
@@ -108,7 +109,8 @@ class Pipeline:
                 return self._stored(number, read(number, rows[at]))
             image = cached[number][at]
             if image is None:
-                image = (decode_index if key.form == worker_pb2.INDEX else decode_rgb)(read(number, rows[at]))
+                decode = decode_index if key.form == worker_pb2.INDEX else decode_rgb
+                image = decode(read(number, rows[at]), self._upright[number])
                 self._cache.offer(key, samples[number][at], image)
             return image
 
