@@ -6,6 +6,9 @@ MAX_REPLY_BYTES = 1 << 30
 # Each block of a reply starts at a multiple of this.
 BLOCK_ALIGNMENT = 64
 
+# Of a pickled function with all that it holds. Each process that runs it has a copy.
+MAX_CODE_BYTES = 512 << 20
+
 MAX_BAD_IN_A_ROW = 100
 # The samples whose contents a split's record may hold, to know them again.
 MAX_READ_WITNESSES = 256

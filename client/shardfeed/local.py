@@ -71,7 +71,7 @@ def local(
         raise TypeError(f"plugins is {plugins!r}, but must hold the names of modules, such as ['my_transforms']")
     folders = ["/"] if roots is None else [roots] if isinstance(roots, str | os.PathLike) else roots
     folders = [Path(folder).expanduser().absolute() for folder in folders]
-    worker: dict[str, Any] = {"home": home(), "plugins": modules, "roots": folders}
+    worker: dict[str, Any] = {"home": home(), "plugins": modules, "roots": folders, "allow_code": True}
     for name, value, least in (("cache_bytes", cache_bytes, 0), ("threads", threads, 1)):
         if (value := _setting(name, value, least)) is not None:
             worker[name] = value

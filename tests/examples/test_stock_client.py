@@ -12,10 +12,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import shardfeed.v1
-from shardfeed.transforms import RandomCrop, compile_transforms
+from shardfeed.transforms import RandomCrop
 from shardfeed.v1 import coordinator_pb2, coordinator_pb2_grpc, jobs_pb2, jobs_pb2_grpc, worker_pb2, worker_pb2_grpc
 from tests.examples.launching import run
 from tests.support.corpus import Corpus, padded
+from tests.transforms.harness import compile_transforms
 
 Code = grpc.StatusCode
 

@@ -5,7 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
-from shardfeed.transforms import compile_transforms
+from shardfeed.transforms.output_schema import Sample
+from shardfeed.transforms.stages import CompiledStages
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.transforms.processor import Input, Processor
@@ -28,6 +29,12 @@ def encode(image, format="PNG", **options):
     file = io.BytesIO()
     (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, format, **options)
     return file.getvalue()
+
+
+def compile_transforms(transform, fields, index=()):
+    """What workers are sent, and what is done on arrival."""
+    stages = CompiledStages(transform, Sample(fields, [worker_pb2.Column(name=name, form="INDEX") for name in index]))
+    return stages.messages, stages.normalize
 
 
 def process(operations, *, index=(), seeds=None, processor=None, schema=None, dataset="data", reads=None, **columns):

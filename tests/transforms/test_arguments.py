@@ -6,6 +6,7 @@ from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.transforms.processor import Input, Processor
+from tests.transforms.harness import compile_transforms
 
 FIELDS = {
     "image": Field(name="image", kind=Field.IMAGE),
@@ -67,13 +68,11 @@ def test_wrong_arguments_are_refused_at_once(make, message):
 )
 def test_a_transform_that_does_not_fit_its_fields_is_refused(transform, message):
     with pytest.raises(ValueError, match=message):
-        T.compile_transforms(transform, FIELDS)
+        compile_transforms(transform, FIELDS)
 
 
-def test_code_does_not_travel():
-    with pytest.raises(TypeError, match="Plugin"):
-        T.compile_transforms({"image": [np.flip]}, FIELDS)
-    with pytest.raises(TypeError, match="do not travel"):
+def test_a_plugin_takes_only_plain_arguments():
+    with pytest.raises(TypeError, match="use the function itself as the operation"):
         T.Plugin("apply", function=np.flip)
 
 
@@ -82,7 +81,7 @@ def test_code_does_not_travel():
     [{("image", "mask"): [T.Resize(8), NORMALIZE]}, {("image", "mask"): [T.Resize(8)], "image": [NORMALIZE]}],
 )
 def test_normalize_stays_in_the_client_and_off_masks(transform):
-    (message,), normalize = T.compile_transforms(transform, FIELDS, index=["mask"])
+    (message,), normalize = compile_transforms(transform, FIELDS, index=["mask"])
     assert (list(message.fields), len(message.operations)) == (["image", "mask"], 1)
     assert normalize == {"image": NORMALIZE}
 

@@ -47,8 +47,8 @@ class Loader:
     `epoch_size`, `sampling`, `weights`, `bucket_by`, `max_tokens`, `pack`, `pack_mode`, `pack_separator`,
     `pack_overlap`.
 
-    Batches: `fields`, `pad_value`, `pad_to`, `pad_multiple`, `pad_side`, `decode`, `transform`, `dtype`, `device`,
-    `framework`, `on_error`.
+    Batches: `fields`, `pad_value`, `pad_to`, `pad_multiple`, `pad_side`, `decode`, `transform`, `deterministic`,
+    `dtype`, `device`, `framework`, `on_error`.
 
     Others: `transport`, `timeout`, `job`.
     """
@@ -75,13 +75,14 @@ class Loader:
         if order.pack:
             fields = options.get("fields")
             options["fields"] = packed_fields(view.fields, [fields] if isinstance(fields, str) else fields)
-        recipe = BatchRecipe(view, BatchOptions(**options))
+        recipe = BatchRecipe(cluster, view, BatchOptions(**options))
         view, order = fit_to_spec(cluster, view, order, recipe.spec, recipe.timeout, threading.Event())
         placer = Placer(rank, world_size, process_group)
         # The ranks as they stand now, only to check the options early. They are looked for again at each use.
         with suppress(ValueError):
             order = dataclasses.replace(order, world_size=placer.current().world_size)
         order.check(view)
+        recipe.check_repeats()
         self.batch_size = order.batch_size
         self._traversal = Traversal(cluster, view, order, recipe, placer, job)
         self._functions: tuple[Callable[[Any], Any], ...] = ()

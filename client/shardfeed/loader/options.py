@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
@@ -15,13 +16,13 @@ from shardfeed.arguments import choice, integer
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.delivery import Delivery, open_delivery
+from shardfeed.loader import trials
 from shardfeed.schema.casts import dtype_name
-from shardfeed.schema.fields import decodes
 from shardfeed.schema.roles import MASKS, Role, is_annotation, role_of
-from shardfeed.transforms import compile_transforms
 from shardfeed.transforms.normalize import ONE_DEPTH
-from shardfeed.transforms.output_schema import batch_schema
+from shardfeed.transforms.output_schema import Sample, column_schemas
 from shardfeed.transforms.padding import Pad, fits
+from shardfeed.transforms.stages import CompiledStages, On, stages_of
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
@@ -43,7 +44,8 @@ class BatchOptions:
     pad_multiple: int | Mapping[str, int] = 1
     pad_side: str | Mapping[str, str] = "right"
     decode: bool | str | Mapping[str, bool | str] = True
-    transform: Mapping[Any, Any] | None = None
+    transform: Mapping[Any, Any] | Sequence[Any] | None = None
+    deterministic: bool = True
     dtype: Any = None
     device: Any = "cpu"
     framework: str | None = None
@@ -55,7 +57,7 @@ class BatchOptions:
 class BatchRecipe:
     """The options, checked against a view and parted into what workers do and what is done on arrival."""
 
-    def __init__(self, view: View, options: BatchOptions) -> None:
+    def __init__(self, cluster: Cluster, view: View, options: BatchOptions) -> None:
         self._view = view
         self._options = options
         if (
@@ -65,36 +67,43 @@ class BatchRecipe:
             raise ValueError(f"timeout is {options.timeout!r}; expected a number of seconds above 0 and below 10^9")
         self.timeout = float(options.timeout)
         choice("transport", options.transport, ("auto", "grpc"))
+        self._cluster = cluster
+        stored = self._stored_columns()
+        sample = Sample(view.fields, stored.values())
+        self._stages = stages = CompiledStages(
+            options.transform, sample, functools.partial(trials.show, self._fetcher_of, stored)
+        )
+        self._normalize = stages.normalize
         names = [options.fields] if isinstance(options.fields, str) else options.fields
-        names = list(view.fields if names is None else names)
-        if not names or len(set(names)) < len(names) or not view.fields.keys() >= set(names):
-            raise ValueError(f"fields is {options.fields!r}; expected some of {list(view.fields)}, each once")
-        self._fields = {name: view.fields[name] for name in names}
-        columns = {name: Column(name=name) for name in names}
-        images = [name for name, field in self._fields.items() if field.kind == Field.IMAGE]
-        for name, given in self._each("decode", options.decode, images, names).items():
-            form = _FORMS[choice(f"decode for {name!r}", given, tuple(_FORMS))]
-            columns[name].form = form if name in images or form == worker_pb2.INDEX else worker_pb2.VALUES
-        index = [name for name, column in columns.items() if column.form == worker_pb2.INDEX]
-        transforms, self._normalize = compile_transforms(options.transform or {}, self._fields, index)
-        for name in (*(name for transform in transforms for name in transform.fields), *self._normalize):
-            if columns[name].form == worker_pb2.ENCODED:
-                raise ValueError(f"transform names {name!r}, which decode=False leaves as bytes; leave out one of them")
-        self._schemas = batch_schema(self._fields, index, transforms)
+        names = list(sample.fields if names is None else names)
+        if not names or len(set(names)) < len(names) or not sample.fields.keys() >= set(names):
+            raise ValueError(f"fields is {options.fields!r}; expected some of {list(sample.fields)}, each once")
+        stages.check_used(names)
+        columns = {name: stored.get(name) or Column(name=name) for name in names}
+        read = {name for message in stages.messages for name in message.fields}
+        others = [column for name, column in stored.items() if name in read and name not in columns]
+        if isinstance(options.decode, Mapping):
+            self._each("decode", options.decode, (), [*names, *read])
+        self._schemas = {name: sample[name] for name in names}
         for name in self._normalize:
-            self._check_one_range(name, index, transforms)
+            self._check_one_range(name, stored, stages.messages)
             columns[name].one_dtype = True
-        arrays = [
-            name for name, field in self._fields.items() if field.kind == Field.ARRAY or decodes(columns[name], field)
-        ]
+        arrays = [name for name, schema in self._schemas.items() if schema.kind in (Field.ARRAY, Field.IMAGE)]
         self._pad_values: dict[str, float] = {}
-        sized = [name for name in arrays if self._schemas[name].source_shape or name in images]
+        sized = [name for name in arrays if self._schemas[name].source_shape or self._schemas[name].kind == Field.IMAGE]
         self._cast = self._each("dtype", options.dtype, sized or arrays, arrays)
         if not isinstance(options.dtype, Mapping):
             self._cast = {name: dtype for name, dtype in self._cast.items() if not self._would_round(name, dtype)}
         self._set_padding(columns, sized)
         mask_errors = choice("on_error", options.on_error, ("raise", "mask")) == "mask"
-        self.spec = BatchSpec(columns=columns.values(), transforms=transforms, mask_errors=mask_errors)
+        self.spec = BatchSpec(
+            columns=columns.values(), others=others, transforms=stages.messages, mask_errors=mask_errors
+        )
+
+    def check_repeats(self) -> None:
+        """Raises ValueError if a user's function gives other values when it is run again, unless that is allowed."""
+        if choice("deterministic", self._options.deterministic, (True, False)) and self._stages.codes:
+            trials.check_repeats(self._fetcher_of(self.spec))
 
     def open_delivery(self) -> Delivery:
         options = self._options
@@ -104,15 +113,39 @@ class BatchRecipe:
         shared = self._options.transport == "auto"
         return Fetcher(cluster, self._view, self.spec, place=place, shared=shared, timeout=self.timeout)
 
+    def _fetcher_of(self, spec: BatchSpec) -> Fetcher:
+        return Fetcher(self._cluster, self._view, spec, shared=False, timeout=self.timeout)
+
+    def _stored_columns(self) -> dict[str, Column]:
+        """Each of the view's fields, in the form that `decode` asks for."""
+        fields = self._view.fields
+        columns = {name: Column(name=name) for name in fields}
+        images = [name for name, field in fields.items() if field.kind == Field.IMAGE]
+        for name, given in self._each("decode", self._options.decode, images, fields).items():
+            form = _FORMS[choice(f"decode for {name!r}", given, tuple(_FORMS))]
+            columns[name].form = form if name in images or form == worker_pb2.INDEX else worker_pb2.VALUES
+        for stage in stages_of(self._options.transform):
+            if not isinstance(stage, On) or any(map(callable, stage.operations[:1])):
+                break  # a function may take the bytes
+            for name in stage.fields:
+                if name in columns and columns[name].form == worker_pb2.ENCODED:
+                    raise ValueError(
+                        f"transform names {name!r}, which decode=False leaves as bytes; leave out one of them"
+                    )
+        return columns
+
     def _dtype(self, name: str) -> np.dtype[Any]:
         return np.dtype(self._schemas[name].likely_dtype)
 
-    def _check_one_range(self, name: str, index: list[str], transforms: list[Transform]) -> None:
+    def _check_one_range(self, name: str, stored: Mapping[str, Column], transforms: list[Transform]) -> None:
         """Normalize has one scale, so it cannot serve a mix of 0..255 and 0..1."""
-        found, fields = set(), {**self._fields, name: copy.deepcopy(self._fields[name])}
+        if name not in self._view.fields:
+            return
+        found, fields = set(), {**self._view.fields, name: copy.deepcopy(self._view.fields[name])}
+        spec = BatchSpec(columns=[stored[name]], others=stored.values(), transforms=transforms)
         for dtype in {branch.stored(name).dtype for branch in self._view.branches}:
             fields[name].dtype = dtype
-            found.add(batch_schema(fields, index, transforms)[name].dtype or "")
+            found.add(column_schemas(spec, fields)[0].dtype or "")
         if len({"float" if "float" in dtype else dtype for dtype in found}) > 1:
             raise ValueError(
                 f"Normalize has one scale, but the mix stores {name!r} as {' and '.join(sorted(found))}; {ONE_DEPTH}"

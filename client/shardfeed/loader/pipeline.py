@@ -19,7 +19,7 @@ from shardfeed.order.offset import Offset
 from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
 from shardfeed.order.steps import Steps
-from shardfeed.transforms.output_schema import truncation
+from shardfeed.transforms.output_schema import functions_of, truncation
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.transport.step_rows import fetch_steps
 from shardfeed.v1.worker_pb2 import BatchSpec
@@ -39,6 +39,7 @@ def fit_to_spec(
         ("pad_multiple", any(padding.multiple > 1 for padding in paddings.values())),
         ("pad_side='left'", any(padding.left for padding in paddings.values())),
         ("on_error='mask'", spec.mask_errors),
+        ("a function in transform (derive runs one ahead)", functions_of(spec.transforms)),
     ):
         if order.pack and used:
             raise ValueError(f"pack cannot go with {option}: its rows are laid out ahead; leave one out")

@@ -32,7 +32,7 @@ def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
     """One batch. A random transform draws by the sample's position, so the result is the same each time."""
     if not len(positions):
         raise ValueError("positions is empty; expected at least one")
-    recipe = BatchRecipe(view, BatchOptions(**options))
+    recipe = BatchRecipe(cluster, view, BatchOptions(**options))
     bounds = np.array([0, len(positions)])
     steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
     with closing(recipe.open_delivery()) as delivery:

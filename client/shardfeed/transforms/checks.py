@@ -15,6 +15,7 @@ MAX_SIDE = 16_384
 # Of an image as stored or as any operation leaves it: 240 MB of RGB.
 MAX_PIXELS = 80_000_000
 MAX_OPERATIONS = 64
+MAX_COPIES = 1024
 _IMAGE_DTYPES = ("uint8", "uint16", "float32")
 
 
@@ -27,7 +28,7 @@ def kind_of(operation: Operation) -> str:
 
 
 def needs_images(operation: Operation) -> bool:
-    return kind_of(operation) not in ("truncate", "plugin", "layout", "to_dtype")
+    return kind_of(operation) not in ("truncate", "plugin", "call", "layout", "to_dtype")
 
 
 def check_operation(operation: Operation) -> None:
@@ -100,7 +101,7 @@ def to_argument(value: Any) -> Operation.Argument:
             return argument(entries=argument.Entries(entries={key: to_argument(item) for key, item in value.items()}))
     raise TypeError(
         f"Plugin: an argument is {value!r}, expected numbers, text, None, or lists and str-keyed dicts of them; "
-        "objects and code do not travel to the workers"
+        "to send objects, use the function itself as the operation"
     )
 
 

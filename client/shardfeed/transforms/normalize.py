@@ -87,7 +87,9 @@ def check_range(op: Normalize, field: str, images: Array) -> None:
 
 
 def with_channels(images: Array) -> Array:
-    """A batch of images as N x C x H x W, which N x H x W is with one channel."""
+    """A batch of images as N x C x H x W, which N x H x W is with one channel. Copies count as images."""
+    if images.ndim == 5:
+        return images.reshape(len(images) * images.shape[1], *images.shape[2:])
     if images.ndim not in (3, 4):
         raise ValueError(f"Normalize: the batch has shape {images.shape}, expected N x C x H x W or N x H x W")
     return images if images.ndim == 4 else images[:, None]
@@ -123,9 +125,10 @@ def apply(op: Normalize, images: Array, shapes: Ints | None, pad_value: float, l
         chunk += add
 
     if shapes is not None:
+        shapes = shapes.repeat(count // len(shapes), 0)
         inner = result[:, :, ::-1, ::-1] if left else result
         for row in np.flatnonzero((shapes[:, -2:] != (height, width)).any(axis=1)):
             rows, columns = shapes[row, -2:]
             inner[row, :, rows:] = pad_value
             inner[row, :, :rows, columns:] = pad_value
-    return result if images.ndim == 4 else result[:, 0]
+    return result.reshape(images.shape)

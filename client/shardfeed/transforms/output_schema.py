@@ -5,15 +5,16 @@ The client and the workers both ask here, so they agree on each field's dtype an
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from shardfeed.items import leaves
 from shardfeed.schema.roles import MASKS, Role, role_of
-from shardfeed.transforms.checks import MAX_OPERATIONS, check_operation, kind_of, needs_images
+from shardfeed.transforms.checks import MAX_COPIES, MAX_OPERATIONS, check_operation, kind_of, needs_images
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.v1.transform_pb2 import Operation, Transform
-from shardfeed.v1.worker_pb2 import INDEX, BatchSpec
+from shardfeed.v1.transform_pb2 import Function, Operation, Transform
+from shardfeed.v1.worker_pb2 import ENCODED, INDEX, KEYS, LENGTHS, BatchSpec, Column
 
 # Rows of boxes or points have up to this many columns: four corners and a class.
 _MOST_COORDINATES = 9
@@ -58,6 +59,10 @@ class Schema:
     source_dtype: str = ""
     source_shape: tuple[int, ...] = ()
     """What the field was made from. That tells sequences and classes, which a crop or a cast leaves what they are."""
+    given_as: str = leaves.ARRAY
+    """The type in which a user's function is given it: that in which the last one returned it."""
+    copies: int = 0
+    """If not 0, a sample has this many values, stacked. `shape` and `layout` are those of one."""
 
     @property
     def likely_dtype(self) -> str:
@@ -85,49 +90,82 @@ class Schema:
 
 
 def output_schema(
-    fields: Mapping[str, Field], index: Collection[str], operations: Sequence[Operation]
+    fields: Mapping[str, Field | Schema], index: Collection[str], operations: Sequence[Operation]
 ) -> list[list[Schema]]:
     """A group's schemas as it is read, and then after each operation. ValueError if an operation does not fit.
 
-    `index` names the fields that are decoded as "index".
+    A field is as it is stored, or as a stage has left it. `index` names those that are decoded as "index".
     """
     if len(operations) > MAX_OPERATIONS:
         raise ValueError(f"a transform has {len(operations)} operations, expected at most {MAX_OPERATIONS}")
-    stages = [
-        [
-            replace(_as_read(name, fields, name in index), source_dtype=field.dtype, source_shape=tuple(field.shape))
-            for name, field in fields.items()
-        ]
-    ]
+    group = {name: it if isinstance(it, Field) else _as_field(it) for name, it in fields.items()}
+    stages = [[it if isinstance(it, Schema) else _stored(name, group, name in index) for name, it in fields.items()]]
     for operation in operations:
         check_operation(operation)
         stages.append(_after(operation, stages[-1]))
     return stages
 
 
-def batch_schema(
-    fields: Mapping[str, Field], index: Collection[str], transforms: Sequence[Transform]
-) -> dict[str, Schema]:
-    """Each field as the workers deliver it."""
-    schemas = {name: output_schema({name: field}, index, ())[-1][0] for name, field in fields.items()}
-    for transform in transforms:
-        if not transform.fields or not fields.keys() >= set(transform.fields):
-            raise ValueError(f"a transform names {list(transform.fields)}; expected some of {list(fields)}, once")
-        group = output_schema({name: fields[name] for name in transform.fields}, index, transform.operations)[-1]
-        schemas |= {schema.name: schema for schema in group}
-    return schemas
+class Sample:
+    """A sample's fields, as they pass through the stages. `columns` says how the stored ones are decoded."""
+
+    def __init__(self, fields: Mapping[str, Field], columns: Iterable[Column] = ()) -> None:
+        forms = {column.name: column.form for column in columns if column.form in (ENCODED, INDEX)}
+        self.index = {name for name, form in forms.items() if form == INDEX}
+        self.fields: dict[str, Field | Schema] = {
+            name: Field(kind=Field.BYTES) if field.kind == Field.IMAGE and forms.get(name) == ENCODED else field
+            for name, field in fields.items()
+        }
+
+    def __getitem__(self, name: str) -> Schema:
+        return self.group([name])[0][0]
+
+    def group(self, names: Sequence[str], operations: Sequence[Operation] = ()) -> list[list[Schema]]:
+        """The `output_schema` of some fields as they are now."""
+        if not names or len(set(names)) < len(names) or not self.fields.keys() >= set(names):
+            raise ValueError(f"transform names {list(names)}, expected some of the fields {list(self.fields)}, once")
+        return output_schema({name: self.fields[name] for name in names}, self.index, operations)
+
+    def apply(self, stage: Transform) -> list[Schema]:
+        """Takes the fields through a stage, and gives those that it makes."""
+        group = self.group(stage.fields, stage.operations)[-1]
+        if stage.HasField("map"):
+            if stage.operations or stage.to or stage.copies:
+                raise ValueError("a transform has a map and more, expected only its fields beside it")
+            made = [_returned(it, self[it.name] if it.name in stage.fields else None) for it in stage.map.outputs]
+        elif stage.copies > MAX_COPIES:
+            raise ValueError(f"copies is {stage.copies}, expected at most {MAX_COPIES}")
+        elif not len(set(names := stage.to or stage.fields)) == len(names) == len(group):
+            raise ValueError(f"to is {list(stage.to)}, expected a different name for each of {list(stage.fields)}")
+        else:
+            made = [_stacked(replace(it, name=name), stage.copies) for it, name in zip(group, names, strict=True)]
+        self.fields |= {schema.name: schema for schema in made}
+        return made
 
 
-def column_schemas(spec: BatchSpec, fields: Sequence[Field]) -> list[Schema]:
-    """Each of a spec's columns as the workers deliver it, given the field that each reads."""
-    named = {column.name: field for column, field in zip(spec.columns, fields, strict=True)}
-    schemas = batch_schema(named, [column.name for column in spec.columns if column.form == INDEX], spec.transforms)
-    return [schemas[column.name] for column in spec.columns]
+def column_schemas(spec: BatchSpec, fields: Mapping[str, Field]) -> list[Schema]:
+    """Each of a spec's columns as the workers deliver it, given the stored fields by their names in the spec."""
+    sample = Sample(fields, [*spec.columns, *spec.others])
+    for stage in spec.transforms:
+        sample.apply(stage)
+    other = {KEYS: Field.TEXT, LENGTHS: Field.ARRAY}
+    return [
+        Schema(it.name, other[it.form], None, None, Arrangement.OTHER) if it.form in other else sample[it.name]
+        for it in spec.columns
+    ]
+
+
+def functions_of(stages: Iterable[Transform]) -> list[Function]:
+    """The sent functions that these stages call, in order."""
+    found = []
+    for stage in stages:
+        found += [stage.map] if stage.HasField("map") else [op.call for op in stage.operations if op.HasField("call")]
+    return found
 
 
 def truncation(spec: BatchSpec, name: str) -> int | None:
     """The length to which a spec's transforms cut a field."""
-    operations = [op for each in spec.transforms if name in each.fields for op in each.operations]
+    operations = [op for each in spec.transforms if name in each.fields and not each.to for op in each.operations]
     return min((op.truncate.length for op in operations if op.HasField("truncate")), default=None)
 
 
@@ -149,6 +187,72 @@ def check_no_hidden_mask(title: str, group: Sequence[Schema]) -> None:
                 f"pass decode={{{schema.name!r}: 'index'}} for a mask, or for an image put "
                 f"Layout({{{schema.name!r}: {schema.layout.name!r}}}) first"
             )
+
+
+def _stored(name: str, group: Mapping[str, Field], index: bool) -> Schema:
+    field = group[name]
+    given_as = leaves.PIL if field.kind == Field.IMAGE else field.given_as
+    schema = _as_read(name, group, index)
+    return replace(schema, source_dtype=field.dtype, source_shape=tuple(field.shape), given_as=given_as)
+
+
+def _as_field(schema: Schema) -> Field:
+    if schema.kind != Field.ARRAY:
+        return Field(kind=schema.kind)
+    return Field(dtype=schema.dtype, shape=schema.shape, channels_last=schema.layout is Arrangement.HWC)
+
+
+def _returned(output: Field, before: Schema | None) -> Schema:
+    """What a user's function gives in place of `before`. One sample cannot tell which sizes vary, so any may."""
+    name, seen = output.name, tuple(output.shape)
+    picture = output.given_as.startswith(leaves.PIL)
+    stored = before is not None and before.kind == Field.IMAGE and output.kind == Field.ARRAY and len(seen) in (2, 3)
+    array = output.given_as == leaves.ARRAY
+    last = len(seen) == 3 and (picture or (stored and array and not seen[0] <= 4 < seen[2]))
+    field = Field(kind=output.kind, dtype=output.dtype, shape=seen, channels_last=last)
+    schema = _as_read(name, {name: field}, False)
+    if output.kind != Field.ARRAY:
+        return schema
+    if stored or picture:
+        schema = replace(schema, stated=picture, doubt="", guessed=False, may_be_mask=schema.may_be_mask and not stored)
+    fixed = {Arrangement.HWC: 2, Arrangement.CHW: 0}.get(schema.layout) if not schema.doubt else None
+    if len(seen) == 2 and (role_of(name) is Role.BOXES or output.given_as.endswith("BoundingBoxes")):
+        fixed = 1
+    shape = tuple(size if axis == fixed else -1 for axis, size in enumerate(seen))
+    # Float labels of one size are targets of a loss that has no ignored value.
+    source = seen if "float" in output.dtype and role_of(name) is Role.LABELS else shape
+    schema = replace(schema, shape=shape, source_dtype=output.dtype, source_shape=source, given_as=output.given_as)
+    if output.given_as.endswith("Mask") or (before and before.discrete and "float" not in output.dtype):
+        schema = replace(schema, discrete=True)
+    if before and stored:
+        return replace(schema, kind=before.kind, source_dtype=before.source_dtype, source_shape=before.source_shape)
+    if before and before.layout in BOXES and len(seen) == 2:
+        return replace(schema, layout=before.layout, stated=True, doubt="", may_be_mask=False, guessed=False)
+    return schema
+
+
+def _called(function: Function, group: list[Schema]) -> list[Schema]:
+    if not function.outputs:
+        return [replace(schema, dtype=None, shape=None) for schema in group]
+    if [output.name for output in function.outputs] != [schema.name for schema in group]:
+        raise ValueError(f"{function.name} has {len(function.outputs)} outputs, expected one named for each field")
+    return [
+        # An image that has become grey keeps its axis of channels.
+        replace(new, layout=old.layout, shape=(-1, -1, 1))
+        if new.kind == Field.IMAGE and (old.layout, new.layout) == (Arrangement.HWC, Arrangement.HW)
+        else new
+        for old, new in zip(group, map(_returned, function.outputs, group), strict=True)
+    ]
+
+
+def _stacked(schema: Schema, copies: int) -> Schema:
+    if not copies:
+        return schema
+    if schema.kind not in (Field.ARRAY, Field.IMAGE):
+        raise ValueError(f"copies: {schema.name!r} holds text or bytes, expected images or arrays")
+    if schema.layout is Arrangement.HWC:
+        schema = replace(schema, layout=Arrangement.CHW, shape=schema.shape and (schema.channels, *schema.sides))
+    return replace(schema, copies=copies, source_shape=schema.source_shape and (copies, *schema.source_shape))
 
 
 def _as_read(name: str, group: Mapping[str, Field], index: bool) -> Schema:
@@ -212,6 +316,11 @@ def _after(operation: Operation, group: list[Schema]) -> list[Schema]:
     kind = kind_of(operation)
     op = getattr(operation, kind)
     title = op.DESCRIPTOR.name
+    for schema in group:
+        if schema.copies:
+            raise ValueError(f"{schema.name!r} holds copies; put further operations in the stage that makes them")
+    if kind == "call":
+        return _called(op, group)
     for schema in group:
         if schema.kind not in (Field.ARRAY, Field.IMAGE):
             found = Field.Kind.Name(schema.kind).lower()

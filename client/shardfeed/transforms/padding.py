@@ -45,6 +45,8 @@ class Pad:
     """Samples of different dtypes may not share a batch."""
     one_band_count: bool = False
     """Nor may images with different numbers of channels."""
+    copies: bool = False
+    """Its first dimension counts copies, and is never padded."""
 
     @classmethod
     def of(cls, column: Column, schema: Schema) -> Pad:
@@ -61,7 +63,18 @@ class Pad:
             filler = value if role is Role.TAGS else ignored_label(value)
         to, multiple = tuple(padding.to), padding.multiple or 1
         decoded = schema.kind == Field.IMAGE and schema.layout is Arrangement.HWC
-        return cls(column.name, value, to, multiple, padding.left, sequence, filler, column.one_dtype, decoded)
+        return cls(
+            column.name,
+            value,
+            to,
+            multiple,
+            padding.left,
+            sequence,
+            filler,
+            column.one_dtype,
+            decoded,
+            bool(schema.copies),
+        )
 
     @property
     def fixes_size(self) -> bool:
@@ -72,9 +85,11 @@ class Pad:
         """The stored dimensions that `to`, `multiple` and masks apply to: a length, or a height and a width."""
         if channels_last:
             return (0, 1)
+        if self.copies and ndim > 2:
+            return (ndim - 2, ndim - 1)
         if self.sequence and ndim:
             return (0,)
-        return (1, 2) if ndim == 3 else tuple(range(ndim))
+        return (1, 2) if ndim == 3 else tuple(range(self.copies, ndim))
 
     def dtype(self, stored: np.dtype[Any]) -> np.dtype[Any]:
         """The stored dtype, or a wider one if that cannot hold the pad value or the filler."""

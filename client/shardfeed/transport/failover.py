@@ -21,6 +21,8 @@ from shardfeed.cluster.routes import Peer, RouteTable, pick_near, route
 from shardfeed.cluster.slots import SlotPool, slot_of
 from shardfeed.errors import BusyError, DataError, ShardfeedError, UnavailableError, from_rpc
 from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
+from shardfeed.transforms.code import Shown
+from shardfeed.transport.code import CodeSender
 from shardfeed.transport.framing import read_method
 from shardfeed.transport.makers import Makers, Versions
 from shardfeed.transport.parts import AskedRows, Part
@@ -124,6 +126,7 @@ class Reader:
         self._timeout = timeout
         self._costs = costs
         self._makers = makers
+        self._code = CodeSender(connection, spec.batch.transforms)
         self._usual_seconds = _FIRST_PATIENCE_SECONDS / 10
         self._answered = self._warned = False
 
@@ -172,16 +175,32 @@ class Reader:
         if isinstance(outcome, Exception):
             attempts.failed(call.pending, call.peer, outcome)
             return
+        if outcome.reply.shown:
+            raise Shown(outcome.reply.shown)
+        if outcome.reply.missing_code:
+            self._send_code(attempts, call, outcome.reply.missing_code)
+            return
         difference = self._difference(call.peer, outcome.reply)
         storage_failed = attempts.answered(call.pending, call.peer, outcome, difference)
         if difference or storage_failed:
             self._pass_over(call.peer, math.inf if difference else time.monotonic() - call.started)
+
+    def _send_code(self, attempts: Attempts, call: _Call, digests: Sequence[str]) -> None:
+        try:
+            self._code.send(call.peer.address, digests, call.started, self._timeout)
+        except (ShardfeedError, ValueError) as error:
+            attempts.failed(call.pending, call.peer, error)
+        else:
+            attempts.waiting.append(call.pending)
 
     def _account(self, rows: AskedRows, cause: str, routed: bool, when: str) -> str:
         subject = self._tables[0].describe(int(rows.ids[0][0])) if routed else "a batch"
         notes = [f"on {table.conflict}" for table in self._tables if table.conflict]
         if self._makers.last_difference not in cause:
             notes.append(self._makers.last_difference)
+        if self._code.codes and "Deadline" in cause:
+            names = ", ".join(code.name for code in self._code.codes.values())
+            notes.append(f"the workers run {names} for these rows, which may hang, or need a longer timeout")
         return ". Note that ".join([f"could not read {subject} {when}: {cause}; {_ADVICE}", *notes])
 
     def _divide(self, attempts: Attempts, pending: PendingRows, steps: Sequence[int], retrying: bool) -> list[_Call]:
@@ -267,7 +286,8 @@ class Reader:
             row_bytes = max(1.0, reply.size / (len(call.pending.rows.places) - len(reply.bad)))
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes + 0.25 * row_bytes)
         self._answered = True
-        self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
+        if not reply.missing_code:
+            self._usual_seconds = 0.5 * (self._usual_seconds + seconds)
         costs = self._costs
         with costs.lock:
             costs.streamed_bytes += streamed

@@ -92,21 +92,17 @@ class Fetcher:
         self.pool = cluster.slots
         self.costs = Costs()
         self._makers = Makers()
-        self._fields = [
-            Field(kind=Field.TEXT) if column.form == worker_pb2.KEYS else view.fields[column.name]
-            for column in spec.columns
-        ]
+        asked = [column for column in (*spec.columns, *spec.others) if column.form != worker_pb2.KEYS]
+        self._fields = {column.name: view.fields[column.name] for column in asked if column.name in view.fields}
         self._columns = [
             FetchedColumn(
                 column.name,
-                field.kind,
-                field.kind == Field.ARRAY or decodes(column, field),
-                schema.dtype if column.form in (worker_pb2.VALUES, worker_pb2.INDEX) else None,
+                schema.kind,
+                schema.kind in (Field.ARRAY, Field.IMAGE),
+                schema.dtype,
                 Pad.of(column, schema),
             )
-            for column, field, schema in zip(
-                spec.columns, self._fields, column_schemas(spec, self._fields), strict=True
-            )
+            for column, schema in zip(spec.columns, column_schemas(spec, self._fields), strict=True)
         ]
         self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
 
@@ -140,8 +136,10 @@ class Fetcher:
 
     def _reader(self, cluster: Cluster, branch: Branch, place: tuple[int, int], shared: bool, timeout: float) -> Reader:
         inputs, row_bytes, decoded = [], 0.0, False
-        for column, field in zip(self.spec.columns, self._fields, strict=True):
-            number, name = (0, "") if column.form == worker_pb2.KEYS else branch.fields[column.name]
+        for column in (*self.spec.columns, *self.spec.others):
+            field = self._fields.get(column.name, Field())
+            is_stored = column.form != worker_pb2.KEYS and column.name in self._fields
+            number, name = branch.fields[column.name] if is_stored else (0, "")
             inputs.append(ReadSpec.Input(dataset=number, field=name))
             dataset = branch.datasets[number]
             stored = sum(each.total_bytes for each in dataset.fields if each.name == name) / dataset.count

@@ -19,7 +19,7 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.cluster.routes import Peer
-from shardfeed.errors import ConflictError, DataError, LimitError, UnavailableError
+from shardfeed.errors import AccessError, ConflictError, DataError, LimitError, UnavailableError
 from shardfeed.transport.parts import AskedRows, Part
 from shardfeed.v1.worker_pb2 import BadSample
 
@@ -92,7 +92,7 @@ class Attempts:
             self.waiting += [pending[: count // 2], pending[count // 2 :]]
         elif isinstance(error, DataError):
             self.waiting.append(replace(pending, asked=asked, error=error))
-        elif isinstance(error, ValueError | ConflictError):  # it may lack a plugin that the others have
+        elif isinstance(error, ValueError | ConflictError | AccessError):  # the others may have a plugin, or take code
             self.waiting.append(PendingRows(pending.rows, asked, patient=False, error=error))
         else:
             raise copy.copy(error)  # its traceback would hold the original, and with it every buffer

@@ -1,3 +1,4 @@
+from shardfeed.v1 import dataset_pb2 as _dataset_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -7,15 +8,61 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Transform(_message.Message):
-    __slots__ = ("fields", "operations")
+    __slots__ = ("fields", "operations", "to", "copies", "map")
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
     fields: _containers.RepeatedScalarFieldContainer[str]
     operations: _containers.RepeatedCompositeFieldContainer[Operation]
-    def __init__(self, fields: _Optional[_Iterable[str]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
+    to: _containers.RepeatedScalarFieldContainer[str]
+    copies: int
+    map: Function
+    def __init__(self, fields: _Optional[_Iterable[str]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., to: _Optional[_Iterable[str]] = ..., copies: _Optional[int] = ..., map: _Optional[_Union[Function, _Mapping]] = ...) -> None: ...
+
+class Function(_message.Message):
+    __slots__ = ("digest", "name", "outputs")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    name: str
+    outputs: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Field]
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[_dataset_pb2.Field, _Mapping]]] = ...) -> None: ...
+
+class Code(_message.Message):
+    __slots__ = ("python", "pickle", "paths", "directory", "modules", "sources")
+    class ModulesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    PICKLE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    python: str
+    pickle: bytes
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    directory: str
+    modules: _containers.ScalarMap[str, str]
+    sources: _containers.ScalarMap[str, str]
+    def __init__(self, python: _Optional[str] = ..., pickle: _Optional[bytes] = ..., paths: _Optional[_Iterable[str]] = ..., directory: _Optional[str] = ..., modules: _Optional[_Mapping[str, str]] = ..., sources: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Operation(_message.Message):
-    __slots__ = ("resize", "center_crop", "random_crop", "random_resized_crop", "random_horizontal_flip", "grayscale", "truncate", "plugin", "layout", "to_dtype")
+    __slots__ = ("resize", "center_crop", "random_crop", "random_resized_crop", "random_horizontal_flip", "grayscale", "truncate", "plugin", "layout", "to_dtype", "call")
     class Interpolation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         BILINEAR: _ClassVar[Operation.Interpolation]
@@ -195,6 +242,7 @@ class Operation(_message.Message):
     PLUGIN_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     TO_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
     resize: Operation.Resize
     center_crop: Operation.CenterCrop
     random_crop: Operation.RandomCrop
@@ -205,4 +253,5 @@ class Operation(_message.Message):
     plugin: Operation.Plugin
     layout: Operation.Layout
     to_dtype: Operation.ToDtype
-    def __init__(self, resize: _Optional[_Union[Operation.Resize, _Mapping]] = ..., center_crop: _Optional[_Union[Operation.CenterCrop, _Mapping]] = ..., random_crop: _Optional[_Union[Operation.RandomCrop, _Mapping]] = ..., random_resized_crop: _Optional[_Union[Operation.RandomResizedCrop, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[Operation.RandomHorizontalFlip, _Mapping]] = ..., grayscale: _Optional[_Union[Operation.Grayscale, _Mapping]] = ..., truncate: _Optional[_Union[Operation.Truncate, _Mapping]] = ..., plugin: _Optional[_Union[Operation.Plugin, _Mapping]] = ..., layout: _Optional[_Union[Operation.Layout, _Mapping]] = ..., to_dtype: _Optional[_Union[Operation.ToDtype, _Mapping]] = ...) -> None: ...
+    call: Function
+    def __init__(self, resize: _Optional[_Union[Operation.Resize, _Mapping]] = ..., center_crop: _Optional[_Union[Operation.CenterCrop, _Mapping]] = ..., random_crop: _Optional[_Union[Operation.RandomCrop, _Mapping]] = ..., random_resized_crop: _Optional[_Union[Operation.RandomResizedCrop, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[Operation.RandomHorizontalFlip, _Mapping]] = ..., grayscale: _Optional[_Union[Operation.Grayscale, _Mapping]] = ..., truncate: _Optional[_Union[Operation.Truncate, _Mapping]] = ..., plugin: _Optional[_Union[Operation.Plugin, _Mapping]] = ..., layout: _Optional[_Union[Operation.Layout, _Mapping]] = ..., to_dtype: _Optional[_Union[Operation.ToDtype, _Mapping]] = ..., call: _Optional[_Union[Function, _Mapping]] = ...) -> None: ...

@@ -12,10 +12,11 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from shardfeed.v1 import dataset_pb2 as shardfeed_dot_v1_dot_dataset__pb2
 from shardfeed.v1 import transform_pb2 as shardfeed_dot_v1_dot_transform__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shardfeed/v1/worker.proto\x12\x0cshardfeed.v1\x1a\x1cshardfeed/v1/transform.proto\"a\n\x07Padding\x12\x11\n\x07integer\x18\x01 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x02 \x01(\x01H\x00\x12\n\n\x02to\x18\x03 \x03(\r\x12\x10\n\x08multiple\x18\x04 \x01(\r\x12\x0c\n\x04left\x18\x05 \x01(\x08\x42\x07\n\x05value\"s\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04\x66orm\x18\x02 \x01(\x0e\x32\x12.shardfeed.v1.Form\x12&\n\x07padding\x18\x03 \x01(\x0b\x32\x15.shardfeed.v1.Padding\x12\x11\n\tone_dtype\x18\x04 \x01(\x08\"t\n\tBatchSpec\x12%\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Column\x12+\n\ntransforms\x18\x02 \x03(\x0b\x32\x17.shardfeed.v1.Transform\x12\x13\n\x0bmask_errors\x18\x03 \x01(\x08\"\x9b\x01\n\x08ReadSpec\x12\x10\n\x08\x64\x61tasets\x18\x01 \x03(\t\x12&\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x17.shardfeed.v1.BatchSpec\x12,\n\x06inputs\x18\x03 \x03(\x0b\x32\x1c.shardfeed.v1.ReadSpec.Input\x1a\'\n\x05Input\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\r\x12\r\n\x05\x66ield\x18\x02 \x01(\t\".\n\x04Slot\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\t\"\xa6\x01\n\x0bReadRequest\x12$\n\x04spec\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.ReadSpec\x12\x0b\n\x03ids\x18\x02 \x03(\x0c\x12\r\n\x05seeds\x18\x03 \x01(\x0c\x12\x0f\n\x07windows\x18\x04 \x01(\x0c\x12\r\n\x05steps\x18\x05 \x03(\r\x12 \n\x04slot\x18\x06 \x01(\x0b\x32\x12.shardfeed.v1.Slot\x12\x13\n\x0bmakers_only\x18\x07 \x01(\x08\"\x80\x01\n\x05\x42lock\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0e\n\x06shapes\x18\x04 \x01(\x0c\x12\x0e\n\x06widths\x18\x05 \x03(\x04\x12\x15\n\rchannels_last\x18\x06 \x01(\x08\x12\x12\n\nrow_dtypes\x18\x07 \x03(\t\"\x8f\x01\n\tBadSample\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x1d.shardfeed.v1.BadSample.Fault\"6\n\x05\x46\x61ult\x12\x0b\n\x07INDEXED\x10\x00\x12\t\n\x05VALUE\x10\x01\x12\x08\n\x04\x46ILE\x10\x02\x12\x0b\n\x07STORAGE\x10\x03\"\xad\x02\n\tReadReply\x12#\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x13.shardfeed.v1.Block\x12$\n\x03\x62\x61\x64\x18\x02 \x03(\x0b\x32\x17.shardfeed.v1.BadSample\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x11\n\tslot_open\x18\x04 \x01(\x08\x12\x14\n\x0cread_seconds\x18\x05 \x01(\x01\x12\x16\n\x0e\x64\x65\x63ode_seconds\x18\x06 \x01(\x01\x12\x14\n\x0c\x64isk_seconds\x18\x07 \x01(\x01\x12\x33\n\x06makers\x18\x08 \x03(\x0b\x32#.shardfeed.v1.ReadReply.MakersEntry\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x1a-\n\x0bMakersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x0e\x42\x61tchesRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\x0c\n\x04step\x18\x04 \x01(\x04\x12%\n\x04spec\x18\x05 \x01(\x0b\x32\x17.shardfeed.v1.BatchSpec\"C\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\r\n\x05items\x18\x04 \x03(\x0c\"\xa8\x03\n\x05\x42\x61tch\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12/\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x1f.shardfeed.v1.Batch.FieldsEntry\x12/\n\x06shapes\x18\x04 \x03(\x0b\x32\x1f.shardfeed.v1.Batch.ShapesEntry\x12!\n\x03ids\x18\x05 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12\'\n\tpositions\x18\x06 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12#\n\x05valid\x18\x07 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12%\n\x07sources\x18\x08 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x1a\x43\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Tensor:\x02\x38\x01\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Tensor:\x02\x38\x01*A\n\x04\x46orm\x12\n\n\x06VALUES\x10\x00\x12\x0b\n\x07\x45NCODED\x10\x01\x12\t\n\x05INDEX\x10\x02\x12\x0b\n\x07LENGTHS\x10\x03\x12\x08\n\x04KEYS\x10\x04\x32\x8c\x01\n\x06Worker\x12<\n\x04Read\x12\x19.shardfeed.v1.ReadRequest\x1a\x17.shardfeed.v1.ReadReply0\x01\x12\x44\n\rStreamBatches\x12\x1c.shardfeed.v1.BatchesRequest\x1a\x13.shardfeed.v1.Batch0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shardfeed/v1/worker.proto\x12\x0cshardfeed.v1\x1a\x1ashardfeed/v1/dataset.proto\x1a\x1cshardfeed/v1/transform.proto\"\x19\n\tCodePiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x1d\n\x0b\x43odeReceipt\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"a\n\x07Padding\x12\x11\n\x07integer\x18\x01 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x02 \x01(\x01H\x00\x12\n\n\x02to\x18\x03 \x03(\r\x12\x10\n\x08multiple\x18\x04 \x01(\r\x12\x0c\n\x04left\x18\x05 \x01(\x08\x42\x07\n\x05value\"s\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x04\x66orm\x18\x02 \x01(\x0e\x32\x12.shardfeed.v1.Form\x12&\n\x07padding\x18\x03 \x01(\x0b\x32\x15.shardfeed.v1.Padding\x12\x11\n\tone_dtype\x18\x04 \x01(\x08\"\x9a\x01\n\tBatchSpec\x12%\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Column\x12+\n\ntransforms\x18\x02 \x03(\x0b\x32\x17.shardfeed.v1.Transform\x12\x13\n\x0bmask_errors\x18\x03 \x01(\x08\x12$\n\x06others\x18\x04 \x03(\x0b\x32\x14.shardfeed.v1.Column\"\x9b\x01\n\x08ReadSpec\x12\x10\n\x08\x64\x61tasets\x18\x01 \x03(\t\x12&\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x17.shardfeed.v1.BatchSpec\x12,\n\x06inputs\x18\x03 \x03(\x0b\x32\x1c.shardfeed.v1.ReadSpec.Input\x1a\'\n\x05Input\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\r\x12\r\n\x05\x66ield\x18\x02 \x01(\t\".\n\x04Slot\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\t\"\xa6\x01\n\x0bReadRequest\x12$\n\x04spec\x18\x01 \x01(\x0b\x32\x16.shardfeed.v1.ReadSpec\x12\x0b\n\x03ids\x18\x02 \x03(\x0c\x12\r\n\x05seeds\x18\x03 \x01(\x0c\x12\x0f\n\x07windows\x18\x04 \x01(\x0c\x12\r\n\x05steps\x18\x05 \x03(\r\x12 \n\x04slot\x18\x06 \x01(\x0b\x32\x12.shardfeed.v1.Slot\x12\x13\n\x0bmakers_only\x18\x07 \x01(\x08\"\x80\x01\n\x05\x42lock\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x0e\n\x06shapes\x18\x04 \x01(\x0c\x12\x0e\n\x06widths\x18\x05 \x03(\x04\x12\x15\n\rchannels_last\x18\x06 \x01(\x08\x12\x12\n\nrow_dtypes\x18\x07 \x03(\t\"\x8f\x01\n\tBadSample\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x05\x66\x61ult\x18\x03 \x01(\x0e\x32\x1d.shardfeed.v1.BadSample.Fault\"6\n\x05\x46\x61ult\x12\x0b\n\x07INDEXED\x10\x00\x12\t\n\x05VALUE\x10\x01\x12\x08\n\x04\x46ILE\x10\x02\x12\x0b\n\x07STORAGE\x10\x03\"\xe7\x02\n\tReadReply\x12#\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x13.shardfeed.v1.Block\x12$\n\x03\x62\x61\x64\x18\x02 \x03(\x0b\x32\x17.shardfeed.v1.BadSample\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x11\n\tslot_open\x18\x04 \x01(\x08\x12\x14\n\x0cread_seconds\x18\x05 \x01(\x01\x12\x16\n\x0e\x64\x65\x63ode_seconds\x18\x06 \x01(\x01\x12\x14\n\x0c\x64isk_seconds\x18\x07 \x01(\x01\x12\x33\n\x06makers\x18\x08 \x03(\x0b\x32#.shardfeed.v1.ReadReply.MakersEntry\x12\x14\n\x0cmissing_code\x18\t \x03(\t\x12\"\n\x05shown\x18\n \x03(\x0b\x32\x13.shardfeed.v1.Field\x12\x0c\n\x04\x64\x61ta\x18\x0f \x01(\x0c\x1a-\n\x0bMakersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"o\n\x0e\x42\x61tchesRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0c\n\x04rank\x18\x03 \x01(\r\x12\x0c\n\x04step\x18\x04 \x01(\x04\x12%\n\x04spec\x18\x05 \x01(\x0b\x32\x17.shardfeed.v1.BatchSpec\"C\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\r\n\x05items\x18\x04 \x03(\x0c\"\xa8\x03\n\x05\x42\x61tch\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12/\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x1f.shardfeed.v1.Batch.FieldsEntry\x12/\n\x06shapes\x18\x04 \x03(\x0b\x32\x1f.shardfeed.v1.Batch.ShapesEntry\x12!\n\x03ids\x18\x05 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12\'\n\tpositions\x18\x06 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12#\n\x05valid\x18\x07 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x12%\n\x07sources\x18\x08 \x01(\x0b\x32\x14.shardfeed.v1.Tensor\x1a\x43\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Tensor:\x02\x38\x01\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Tensor:\x02\x38\x01*A\n\x04\x46orm\x12\n\n\x06VALUES\x10\x00\x12\x0b\n\x07\x45NCODED\x10\x01\x12\t\n\x05INDEX\x10\x02\x12\x0b\n\x07LENGTHS\x10\x03\x12\x08\n\x04KEYS\x10\x04\x32\xcd\x01\n\x06Worker\x12<\n\x04Read\x12\x19.shardfeed.v1.ReadRequest\x1a\x17.shardfeed.v1.ReadReply0\x01\x12\x44\n\rStreamBatches\x12\x1c.shardfeed.v1.BatchesRequest\x1a\x13.shardfeed.v1.Batch0\x01\x12?\n\x07PutCode\x12\x17.shardfeed.v1.CodePiece\x1a\x19.shardfeed.v1.CodeReceipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,42 +29,46 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_BATCH_FIELDSENTRY']._serialized_options = b'8\001'
   _globals['_BATCH_SHAPESENTRY']._options = None
   _globals['_BATCH_SHAPESENTRY']._serialized_options = b'8\001'
-  _globals['_FORM']._serialized_start=1972
-  _globals['_FORM']._serialized_end=2037
-  _globals['_PADDING']._serialized_start=73
-  _globals['_PADDING']._serialized_end=170
-  _globals['_COLUMN']._serialized_start=172
-  _globals['_COLUMN']._serialized_end=287
-  _globals['_BATCHSPEC']._serialized_start=289
-  _globals['_BATCHSPEC']._serialized_end=405
-  _globals['_READSPEC']._serialized_start=408
-  _globals['_READSPEC']._serialized_end=563
-  _globals['_READSPEC_INPUT']._serialized_start=524
-  _globals['_READSPEC_INPUT']._serialized_end=563
-  _globals['_SLOT']._serialized_start=565
-  _globals['_SLOT']._serialized_end=611
-  _globals['_READREQUEST']._serialized_start=614
-  _globals['_READREQUEST']._serialized_end=780
-  _globals['_BLOCK']._serialized_start=783
-  _globals['_BLOCK']._serialized_end=911
-  _globals['_BADSAMPLE']._serialized_start=914
-  _globals['_BADSAMPLE']._serialized_end=1057
-  _globals['_BADSAMPLE_FAULT']._serialized_start=1003
-  _globals['_BADSAMPLE_FAULT']._serialized_end=1057
-  _globals['_READREPLY']._serialized_start=1060
-  _globals['_READREPLY']._serialized_end=1361
-  _globals['_READREPLY_MAKERSENTRY']._serialized_start=1316
-  _globals['_READREPLY_MAKERSENTRY']._serialized_end=1361
-  _globals['_BATCHESREQUEST']._serialized_start=1363
-  _globals['_BATCHESREQUEST']._serialized_end=1474
-  _globals['_TENSOR']._serialized_start=1476
-  _globals['_TENSOR']._serialized_end=1543
-  _globals['_BATCH']._serialized_start=1546
-  _globals['_BATCH']._serialized_end=1970
-  _globals['_BATCH_FIELDSENTRY']._serialized_start=1834
-  _globals['_BATCH_FIELDSENTRY']._serialized_end=1901
-  _globals['_BATCH_SHAPESENTRY']._serialized_start=1903
-  _globals['_BATCH_SHAPESENTRY']._serialized_end=1970
-  _globals['_WORKER']._serialized_start=2040
-  _globals['_WORKER']._serialized_end=2180
+  _globals['_FORM']._serialized_start=2155
+  _globals['_FORM']._serialized_end=2220
+  _globals['_CODEPIECE']._serialized_start=101
+  _globals['_CODEPIECE']._serialized_end=126
+  _globals['_CODERECEIPT']._serialized_start=128
+  _globals['_CODERECEIPT']._serialized_end=157
+  _globals['_PADDING']._serialized_start=159
+  _globals['_PADDING']._serialized_end=256
+  _globals['_COLUMN']._serialized_start=258
+  _globals['_COLUMN']._serialized_end=373
+  _globals['_BATCHSPEC']._serialized_start=376
+  _globals['_BATCHSPEC']._serialized_end=530
+  _globals['_READSPEC']._serialized_start=533
+  _globals['_READSPEC']._serialized_end=688
+  _globals['_READSPEC_INPUT']._serialized_start=649
+  _globals['_READSPEC_INPUT']._serialized_end=688
+  _globals['_SLOT']._serialized_start=690
+  _globals['_SLOT']._serialized_end=736
+  _globals['_READREQUEST']._serialized_start=739
+  _globals['_READREQUEST']._serialized_end=905
+  _globals['_BLOCK']._serialized_start=908
+  _globals['_BLOCK']._serialized_end=1036
+  _globals['_BADSAMPLE']._serialized_start=1039
+  _globals['_BADSAMPLE']._serialized_end=1182
+  _globals['_BADSAMPLE_FAULT']._serialized_start=1128
+  _globals['_BADSAMPLE_FAULT']._serialized_end=1182
+  _globals['_READREPLY']._serialized_start=1185
+  _globals['_READREPLY']._serialized_end=1544
+  _globals['_READREPLY_MAKERSENTRY']._serialized_start=1499
+  _globals['_READREPLY_MAKERSENTRY']._serialized_end=1544
+  _globals['_BATCHESREQUEST']._serialized_start=1546
+  _globals['_BATCHESREQUEST']._serialized_end=1657
+  _globals['_TENSOR']._serialized_start=1659
+  _globals['_TENSOR']._serialized_end=1726
+  _globals['_BATCH']._serialized_start=1729
+  _globals['_BATCH']._serialized_end=2153
+  _globals['_BATCH_FIELDSENTRY']._serialized_start=2017
+  _globals['_BATCH_FIELDSENTRY']._serialized_end=2084
+  _globals['_BATCH_SHAPESENTRY']._serialized_start=2086
+  _globals['_BATCH_SHAPESENTRY']._serialized_end=2153
+  _globals['_WORKER']._serialized_start=2223
+  _globals['_WORKER']._serialized_end=2428
 # @@protoc_insertion_point(module_scope)

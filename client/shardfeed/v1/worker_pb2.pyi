@@ -1,3 +1,4 @@
+from shardfeed.v1 import dataset_pb2 as _dataset_pb2
 from shardfeed.v1 import transform_pb2 as _transform_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -19,6 +20,18 @@ ENCODED: Form
 INDEX: Form
 LENGTHS: Form
 KEYS: Form
+
+class CodePiece(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class CodeReceipt(_message.Message):
+    __slots__ = ("digest",)
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    def __init__(self, digest: _Optional[str] = ...) -> None: ...
 
 class Padding(_message.Message):
     __slots__ = ("integer", "real", "to", "multiple", "left")
@@ -47,14 +60,16 @@ class Column(_message.Message):
     def __init__(self, name: _Optional[str] = ..., form: _Optional[_Union[Form, str]] = ..., padding: _Optional[_Union[Padding, _Mapping]] = ..., one_dtype: bool = ...) -> None: ...
 
 class BatchSpec(_message.Message):
-    __slots__ = ("columns", "transforms", "mask_errors")
+    __slots__ = ("columns", "transforms", "mask_errors", "others")
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     TRANSFORMS_FIELD_NUMBER: _ClassVar[int]
     MASK_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Column]
     transforms: _containers.RepeatedCompositeFieldContainer[_transform_pb2.Transform]
     mask_errors: bool
-    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., transforms: _Optional[_Iterable[_Union[_transform_pb2.Transform, _Mapping]]] = ..., mask_errors: bool = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[Column]
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., transforms: _Optional[_Iterable[_Union[_transform_pb2.Transform, _Mapping]]] = ..., mask_errors: bool = ..., others: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class ReadSpec(_message.Message):
     __slots__ = ("datasets", "batch", "inputs")
@@ -140,7 +155,7 @@ class BadSample(_message.Message):
     def __init__(self, row: _Optional[int] = ..., message: _Optional[str] = ..., fault: _Optional[_Union[BadSample.Fault, str]] = ...) -> None: ...
 
 class ReadReply(_message.Message):
-    __slots__ = ("blocks", "bad", "size", "slot_open", "read_seconds", "decode_seconds", "disk_seconds", "makers", "data")
+    __slots__ = ("blocks", "bad", "size", "slot_open", "read_seconds", "decode_seconds", "disk_seconds", "makers", "missing_code", "shown", "data")
     class MakersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +171,8 @@ class ReadReply(_message.Message):
     DECODE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DISK_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MAKERS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_CODE_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedCompositeFieldContainer[Block]
     bad: _containers.RepeatedCompositeFieldContainer[BadSample]
@@ -165,8 +182,10 @@ class ReadReply(_message.Message):
     decode_seconds: float
     disk_seconds: float
     makers: _containers.ScalarMap[str, str]
+    missing_code: _containers.RepeatedScalarFieldContainer[str]
+    shown: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Field]
     data: bytes
-    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., bad: _Optional[_Iterable[_Union[BadSample, _Mapping]]] = ..., size: _Optional[int] = ..., slot_open: bool = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., disk_seconds: _Optional[float] = ..., makers: _Optional[_Mapping[str, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., bad: _Optional[_Iterable[_Union[BadSample, _Mapping]]] = ..., size: _Optional[int] = ..., slot_open: bool = ..., read_seconds: _Optional[float] = ..., decode_seconds: _Optional[float] = ..., disk_seconds: _Optional[float] = ..., makers: _Optional[_Mapping[str, str]] = ..., missing_code: _Optional[_Iterable[str]] = ..., shown: _Optional[_Iterable[_Union[_dataset_pb2.Field, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class BatchesRequest(_message.Message):
     __slots__ = ("job", "epoch", "rank", "step", "spec")

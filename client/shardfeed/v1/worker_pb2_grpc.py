@@ -27,6 +27,11 @@ class WorkerStub(object):
                 request_serializer=shardfeed_dot_v1_dot_worker__pb2.BatchesRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_worker__pb2.Batch.FromString,
                 )
+        self.PutCode = channel.stream_unary(
+                '/shardfeed.v1.Worker/PutCode',
+                request_serializer=shardfeed_dot_v1_dot_worker__pb2.CodePiece.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_worker__pb2.CodeReceipt.FromString,
+                )
 
 
 class WorkerServicer(object):
@@ -52,6 +57,14 @@ class WorkerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutCode(self, request_iterator, context):
+        """Gives the worker a function that reads may then name. It needs the admin token, and a worker that was started
+        with --allow-code. The worker keeps it in memory, and may forget it at any time: see ReadReply.missing_code.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -64,6 +77,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.StreamBatches,
                     request_deserializer=shardfeed_dot_v1_dot_worker__pb2.BatchesRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_worker__pb2.Batch.SerializeToString,
+            ),
+            'PutCode': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutCode,
+                    request_deserializer=shardfeed_dot_v1_dot_worker__pb2.CodePiece.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_worker__pb2.CodeReceipt.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -109,5 +127,22 @@ class Worker(object):
         return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Worker/StreamBatches',
             shardfeed_dot_v1_dot_worker__pb2.BatchesRequest.SerializeToString,
             shardfeed_dot_v1_dot_worker__pb2.Batch.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PutCode(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/shardfeed.v1.Worker/PutCode',
+            shardfeed_dot_v1_dot_worker__pb2.CodePiece.SerializeToString,
+            shardfeed_dot_v1_dot_worker__pb2.CodeReceipt.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -117,6 +117,9 @@ class Worker:
         str | None, flag("--storage", "The same on all workers that see the same files.", show_default="the host name")
     ] = None
     plugins: Plugins = None
+    allow_code: Annotated[
+        bool, flag("--allow-code", "Run any Python code that a holder of the admin token sends, as this user.")
+    ] = False
     cache_bytes: Annotated[
         int | None,
         flag("--cache-bytes", "A worker's room for decoded images.", min=0, show_default="a quarter of the memory"),

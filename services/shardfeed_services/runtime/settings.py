@@ -55,6 +55,7 @@ class WorkerSettings:
     name: str = field(default_factory=default_worker_name)
     storage: str = field(default_factory=socket.gethostname)  # workers with the same storage see the same files
     plugins: list[str] = field(default_factory=list)
+    allow_code: bool = False  # whether it runs functions that holders of the admin token send
     cache_bytes: int = field(default_factory=default_cache_bytes)
     cache_room: Callable[[], int] | None = None  # what `cache_bytes` has become, if others share the memory
     threads: int = field(default_factory=cpu_count)

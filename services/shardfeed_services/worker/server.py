@@ -21,7 +21,7 @@ from shardfeed_services.runtime.grpc_server import grpc_server
 from shardfeed_services.runtime.http_server import http_server
 from shardfeed_services.runtime.listener import Listener
 from shardfeed_services.runtime.resources import memory_limit
-from shardfeed_services.runtime.settings import WorkerSettings
+from shardfeed_services.runtime.settings import Security, WorkerSettings
 from shardfeed_services.worker.admission import Admission
 from shardfeed_services.worker.allocator import Allocator
 from shardfeed_services.worker.catalog.service import Catalog
@@ -32,6 +32,7 @@ from shardfeed_services.worker.read.batch_stream import MAX_STREAMS, Streams
 from shardfeed_services.worker.read.request import Reads
 from shardfeed_services.worker.storage.roots import Roots
 from shardfeed_services.worker.storage.sigbus import survive_bus_errors
+from shardfeed_services.worker.transforms.plugins.functions import Functions
 from shardfeed_services.worker.transforms.processor import Processor
 
 MAX_REQUEST_BYTES = 64 << 20
@@ -51,7 +52,9 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
         # No thread waits for an absent coordinator, since it could outlast the caller that it works for.
         connection = security.connect(settings.security, settings.coordinators, patient=False)
         cluster = stack.enter_context(closing(Cluster(connection)))
-        processor = stack.enter_context(Processor(settings.threads, settings.cache_bytes, settings.plugins))
+        processor = stack.enter_context(
+            Processor(settings.threads, settings.cache_bytes, settings.plugins, settings.allow_code)
+        )
         catalog = Catalog(settings.home, Roots(settings.roots), connection)
         reads = Reads(catalog, processor, settings.threads)
         listener = stack.enter_context(
@@ -60,11 +63,11 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
                 settings.port,
                 settings.security,
                 [
-                    _Service(reads, Streams(cluster)).add_to,
+                    _Service(reads, Streams(cluster), processor.functions, settings.security).add_to,
                     functools.partial(add_CatalogServicer_to_server, catalog),
                     PieceService(catalog.pieces).add_to,
                 ],
-                admin_methods=["/shardfeed.v1.Catalog/", "/shardfeed.v1.Pieces/"],
+                admin_methods=["/shardfeed.v1.Worker/PutCode", "/shardfeed.v1.Catalog/", "/shardfeed.v1.Pieces/"],
                 threads=_CALL_THREADS,
                 max_request_bytes=MAX_REQUEST_BYTES,
                 grace_seconds=_DRAIN_SECONDS,
@@ -82,6 +85,7 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
         ready(listener.address)
         while not stop.wait(1):
             reads.slots.sweep()
+            processor.functions.sweep()
             reads.mappings.sweep()
             if settings.cache_room:
                 processor.resize_cache(settings.cache_room())
@@ -100,7 +104,8 @@ def _advertised(settings: WorkerSettings, listener: Listener) -> str:
 class _Service:
     """The Worker service. Read serializes its own reply, so the generated servicer would not do."""
 
-    def __init__(self, reads: Reads, streams: Streams) -> None:
+    def __init__(self, reads: Reads, streams: Streams, functions: Functions, tokens: Security) -> None:
+        self._functions, self._tokens = functions, tokens
         self._reads = reads
         self._streams = streams
         self._admission = Admission(min(_MAX_REPLY_MEMORY, memory_limit() // 4))
@@ -111,6 +116,9 @@ class _Service:
             "Read": grpc.stream_stream_rpc_method_handler(self._read),
             "StreamBatches": grpc.unary_stream_rpc_method_handler(
                 self._stream, worker_pb2.BatchesRequest.FromString, worker_pb2.Batch.SerializeToString
+            ),
+            "PutCode": grpc.stream_unary_rpc_method_handler(
+                self._put_code, worker_pb2.CodePiece.FromString, worker_pb2.CodeReceipt.SerializeToString
             ),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("shardfeed.v1.Worker", handlers)])
@@ -123,7 +131,13 @@ class _Service:
                 request = worker_pb2.ReadRequest.FromString(message)
             except DecodeError:
                 raise ValueError("the request is not a ReadRequest message") from None
-            yield from self._reads.read(request, reserve, context.is_active)
+            yield from self._reads.read(request, reserve, context.is_active, lambda: self._is_admin(context))
+
+    def _is_admin(self, context: grpc.ServicerContext) -> bool:
+        return security.role(self._tokens, dict(context.invocation_metadata()).get("authorization")) == "admin"
+
+    def _put_code(self, pieces: Iterator[worker_pb2.CodePiece], _: grpc.ServicerContext) -> worker_pb2.CodeReceipt:
+        return worker_pb2.CodeReceipt(digest=self._functions.put(piece.data for piece in pieces))
 
     def _stream(self, request: worker_pb2.BatchesRequest, context: grpc.ServicerContext) -> Iterator[worker_pb2.Batch]:
         with self._admission.admit(context.peer(), context.add_callback, MAX_STREAMS // 2) as reserve:

@@ -167,7 +167,8 @@ class _Lane:
         for name in self._arrival.normalize:
             shapes = batch.shapes.get(name)
             if shapes is not None and (shapes[:, -2:] != batch[name].shape[-2:]).any():
-                parts[name, True] = np.ascontiguousarray(shapes, np.int64)
+                copies = len(with_channels(batch[name])) // len(shapes)
+                parts[name, True] = np.ascontiguousarray(shapes[:, -3:].repeat(copies, 0), np.int64)
         return parts
 
     def _upload(self, batch: Batch) -> _Upload:
@@ -228,7 +229,8 @@ class _Lane:
             self._kernels[key] = function
         source_address, sizes = upload.addresses[name, False], upload.addresses.get((name, True), 0)
         padding = self._arrival.padding(upload.batch, name)
-        kernel.launch(self._kernels[key], host, source_address, array.data.ptr, sizes, *padding)
+        layout = with_channels(host) if op and host.ndim > 4 else host
+        kernel.launch(self._kernels[key], layout, source_address, array.data.ptr, sizes, *padding)
         return array
 
     def _callers_stream(self) -> Any:

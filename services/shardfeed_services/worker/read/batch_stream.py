@@ -22,6 +22,7 @@ from shardfeed.limits import MAX_REPLY_BYTES
 from shardfeed.loader.pipeline import BadStreak, Pipeline, fit_to_spec, open_plan
 from shardfeed.loader.prefetch import Prefetcher
 from shardfeed.order.options import Order
+from shardfeed.transforms.output_schema import functions_of
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor
@@ -112,11 +113,14 @@ class _MeteredPool(SlotPool):
 def _complete(spec: BatchSpec, view: View, order: Order) -> BatchSpec:
     names = [column.name for column in spec.columns]
     forms = (worker_pb2.VALUES, worker_pb2.ENCODED, worker_pb2.INDEX)
-    if not view.fields.keys() >= set(names) or any(column.form not in forms for column in spec.columns):
+    if functions_of(spec.transforms):  # this worker would read with its own token
+        raise ValueError("a stream of batches cannot call code that was sent; install it, and call it with Plugin")
+    added = [name for stage in spec.transforms for name in stage.to]
+    if not {*view.fields, *added} >= set(names) or any(it.form not in forms for it in (*spec.columns, *spec.others)):
         raise ValueError(f"the columns are {names}; expected some of {list(view.fields)}, as VALUES, ENCODED or INDEX")
-    usual = packed_fields(view.fields, names or None) if order.pack else view.fields
+    usual = packed_fields(view.fields, names or None) if order.pack else dict.fromkeys([*view.fields, *added])
     columns = spec.columns or [Column(name=name) for name in usual]
-    return BatchSpec(columns=columns, transforms=spec.transforms, mask_errors=spec.mask_errors)
+    return BatchSpec(columns=columns, transforms=spec.transforms, mask_errors=spec.mask_errors, others=spec.others)
 
 
 def _message(batch: Batch) -> worker_pb2.Batch:

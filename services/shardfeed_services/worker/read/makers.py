@@ -29,7 +29,8 @@ _RESIZING = ("resize", "random_resized_crop")
 def makers_of(spec: BatchSpec, compiled: CompiledSpec, processor: Processor) -> dict[str, str]:
     """The version of each library and plugin that `spec` uses. Stored values that are only copied have none."""
     makers: dict[str, str] = {}
-    if any(decodes(column, wanted.field) for column, wanted in zip(spec.columns, compiled.columns, strict=True)):
+    pairs = zip([*spec.columns, *spec.others], [*compiled.columns, *compiled.others], strict=True)
+    if any(wanted.field is not None and decodes(column, wanted.field) for column, wanted in pairs):
         makers |= _DECODERS
     for operation in (operation for transform in spec.transforms for operation in transform.operations):
         if any(map(operation.HasField, _RESIZING)):

@@ -16,6 +16,7 @@ from shardfeed.transforms.padding import Pad
 from shardfeed.v1.worker_pb2 import Block
 from shardfeed_services.worker.read.gather import gather, pattern_of
 from shardfeed_services.worker.storage.addresses import address_of
+from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed
 
 
 @dataclass
@@ -44,6 +45,16 @@ class LocatedRows:
         return cls(addresses, shapes.prod(1) * dtype.itemsize, shapes, dtype, arrays, channels_last, own)
 
     @classmethod
+    def of_packed(cls, pieces: Sequence[Packed], channels_last: bool) -> LocatedRows:
+        """The rows of each in turn. They have one dtype and one number of dimensions."""
+        dtype, shapes = pieces[0].data.dtype, pieces[0].shapes
+        sizes = [piece.sizes * dtype.itemsize for piece in pieces]
+        addresses = [address_of(piece.data) + size.cumsum() - size for piece, size in zip(pieces, sizes, strict=True)]
+        if len(shapes) > 1 or not all(np.array_equal(piece.shapes, shapes) for piece in pieces):
+            shapes = np.concatenate([np.broadcast_to(it.shapes, (it.count, shapes.shape[1])) for it in pieces])
+        return cls(np.concatenate(addresses), np.concatenate(sizes), shapes, dtype, pieces, channels_last)
+
+    @classmethod
     def of_bytes(cls, items: Sequence[bytes]) -> LocatedRows:
         data = np.frombuffer(b"".join(items), np.uint8)
         sizes = np.fromiter(map(len, items), np.int64, len(items))
@@ -58,6 +69,13 @@ class LocatedRows:
     def take(self, rows: Ints) -> LocatedRows:
         shapes = self.shapes[rows] if len(self.shapes) > 1 else self.shapes
         return replace(self, addresses=self.addresses[rows], sizes=self.sizes[rows], shapes=shapes)
+
+    def packed(self) -> Packed:
+        """A copy of the rows, of which there is at least one."""
+        ends = self.sizes.cumsum()
+        data = np.empty(ends[-1], np.uint8)
+        gather(self.addresses, self.sizes, ends, False, 0, 0, 0, len(data), address_of(data))
+        return Packed(data.view(self.dtype), self.shapes, len(ends))
 
 
 class BlockLayout:

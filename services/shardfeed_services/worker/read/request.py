@@ -7,13 +7,14 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from shardfeed.arrays import Array, Ints, Seeds
-from shardfeed.errors import BusyError, DataError, LimitError, UnavailableError
+from shardfeed.arrays import Ints, Seeds
+from shardfeed.errors import AccessError, BusyError, DataError, LimitError, UnavailableError
 from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
+from shardfeed.transforms.code import Shown
+from shardfeed.transforms.output_schema import functions_of
 from shardfeed.transport.framing import data_header
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.coordinator_pb2 import WorkerStats
@@ -22,7 +23,8 @@ from shardfeed_services.worker.catalog.service import Catalog
 from shardfeed_services.worker.read.makers import makers_of
 from shardfeed_services.worker.read.reply import BlockLayout, LocatedRows
 from shardfeed_services.worker.read.slots import ClientSlots
-from shardfeed_services.worker.read.spec import CompiledSpec, Group
+from shardfeed_services.worker.read.spec import CompiledSpec
+from shardfeed_services.worker.read.stages import Made, Source
 from shardfeed_services.worker.read.values import Access, StoredValues
 from shardfeed_services.worker.storage.addresses import address_of
 from shardfeed_services.worker.storage.mappings import Mappings
@@ -31,8 +33,6 @@ from shardfeed_services.worker.transforms.processor import Processor
 MAX_REQUEST_CELLS = 1 << 23  # rows x columns
 MAX_SPEC_BYTES = 4 << 20
 _CELL_BYTES = 96  # of locations, shapes and addresses, while it is read
-# Decoded rows are made this much at a time, so that memory is reserved as it is used.
-_SLICE_BYTES = 64 << 20
 # gRPC is fastest with messages of about this size, which stay in the processor's cache while it copies them.
 _MESSAGE_BYTES = 1 << 20
 
@@ -40,13 +40,6 @@ _MESSAGE_BYTES = 1 << 20
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
-
-
-class _Made(NamedTuple):
-    """One processed column, by row."""
-
-    values: dict[int, Array]
-    channels_last: bool
 
 
 class Reads:
@@ -68,10 +61,20 @@ class Reads:
             stats.MergeFrom(self._stats)
         return stats
 
-    def read(self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]) -> Iterator[bytes]:
+    def read(
+        self,
+        request: ReadRequest,
+        reserve: Callable[[int], None],
+        wanted: Callable[[], bool],
+        may_run_code: Callable[[], bool] = lambda: False,
+    ) -> Iterator[bytes]:
         """Serialized replies. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+        if functions_of(request.spec.batch.transforms) and not may_run_code():
+            raise AccessError("running code that was sent needs the admin token, but this token may only read")
         try:
             yield from self._read(request, reserve, wanted)
+        except Shown as shown:
+            yield ReadReply(shown=shown.fields).SerializeToString()
         except MemoryError:
             raise BusyError("this worker is short of memory just now; try again shortly") from None
 
@@ -87,47 +90,58 @@ class Reads:
         if request.makers_only:
             yield reply.SerializeToString()
             return
-        ids, seeds, windows, bounds = _unpack(request, len(compiled.columns))
-        reserve(len(ids[0]) * len(compiled.columns) * _CELL_BYTES)
+        if missing := {it.digest for it in compiled.functions if self._processor.functions.get(it.digest) is None}:
+            yield ReadReply(missing_code=missing).SerializeToString()
+            return
+        stages, columns = compiled.stages, [*compiled.columns, *compiled.others]
+        ids, seeds, windows, bounds = _unpack(request, len(columns))
+        reserve(len(ids[0]) * len(columns) * _CELL_BYTES)
         started = time.perf_counter()
         access = Access(self.mappings, reserve)
         rows: dict[int, LocatedRows] = {}
         stored: dict[int, StoredValues] = {}
         first: tuple[str, Ints] | None = None
-        for number, column in enumerate(compiled.columns):
+        for number, column in enumerate(columns):
             index, samples = indexes[column.dataset], ids[column.dataset]
             if column.form == worker_pb2.KEYS:
                 rows[number] = LocatedRows.of_bytes(
                     [key.encode(errors="surrogateescape") for key in index.keys(samples)]
                 )
                 continue
+            processed = column.name in stages.processed or column.name in stages.made
+            if (
+                windows is not None
+                and column.form != worker_pb2.LENGTHS
+                and (processed or not (column.field and column.field.shape))
+            ):
+                raise ValueError(f"{column.name!r} is no plain sequence, so it cannot be packed")
+            if column.field is None:
+                continue
             values = StoredValues(access, index, column.field, samples)
             if column.form == worker_pb2.LENGTHS:
                 rows[number] = LocatedRows.of_scalars(values.lengths())
                 continue
-            if column.longest:
-                values.cut(0, column.longest)
+            if longest := stages.longest.get(column.name):
+                values.cut(0, longest)
             if windows is not None:
-                if column.processed or not column.field.shape:
-                    raise ValueError(f"{column.name!r} is no plain sequence, so it cannot be packed")
                 first = first or (column.name, values.lengths())
                 for row in np.flatnonzero((values.lengths() != first[1]) & (values.lengths() >= 0)).tolist():
                     cause = f"it is not as long as {first[0]!r}, so the two cannot be packed together"
                     values.reject(row, cause, BadSample.INDEXED)
                 values.cut(windows[:, 0], windows[:, 1])
-            values.open(cached=column.processed)
+            values.open(cached=processed)
             stored[number] = values
-        made: dict[int, _Made] = {}
-        if compiled.groups:
+        made: dict[str, Made] = {}
+        if stages:
             before = time.perf_counter()
             try:
-                for group in compiled.groups:
-                    inputs = [stored.pop(number) for number in group.columns]
-                    made |= self._process(compiled, group, inputs, ids, seeds, access, wanted)
+                sources = {columns[at].name: Source(values, ids[columns[at].dataset]) for at, values in stored.items()}
+                made = stages.run(sources, seeds, len(ids[0]), access, wanted)
             finally:
                 self._confirm_decoded(access, request.spec.datasets)
             reply.decode_seconds = max(0.0, time.perf_counter() - before - access.disk_seconds)
-        rows |= {number: values.rows() for number, values in stored.items()}
+        copied = (at for at in stored if at < len(compiled.columns) and columns[at].name not in made)
+        rows |= {at: stored[at].rows() for at in copied}
         slot = self.slots.open(request.slot) if request.HasField("slot") else None
         reply.slot_open = slot is not None
         good = np.arange(len(ids[0]))
@@ -136,9 +150,8 @@ class Reads:
             rows = {number: each.take(good) for number, each in rows.items()}
         layouts: list[BlockLayout] = []
         for number, column in enumerate(compiled.columns if len(good) else ()):
-            if number in made:
-                arrays = [made[number].values[row] for row in good.tolist()]
-                rows[number] = LocatedRows.of_arrays(column.name, arrays, made[number].channels_last)
+            if number not in rows:
+                rows[number] = made[column.name].located(column.name, good)
             layouts.append(BlockLayout(rows[number], reply.size, column.pad, bounds))
             if layouts[-1].end > MAX_REPLY_BYTES:
                 raise LimitError(
@@ -157,7 +170,7 @@ class Reads:
         access.confirm()
         reply.bad.extend(access.bad.values())
         reply.disk_seconds = min(reply.disk_seconds, reply.read_seconds) * self.mappings.reached_disk()
-        self._count(reply, len(ids[0]) - len(access.bad) if stored or compiled.groups else 0)
+        self._count(reply, len(ids[0]) - len(access.bad) if stored else 0)
         yield reply.SerializeToString()
 
     def _compile(self, serialized: bytes) -> tuple[CompiledSpec, dict[str, str]]:
@@ -175,35 +188,6 @@ class Reads:
             for dataset in datasets:
                 self._processor.forget(dataset)
             raise
-
-    def _process(
-        self,
-        compiled: CompiledSpec,
-        group: Group,
-        stored: Sequence[StoredValues],
-        ids: Sequence[Ints],
-        seeds: Seeds,
-        access: Access,
-        wanted: Callable[[], bool],
-    ) -> dict[int, _Made]:
-        columns = [compiled.columns[number] for number in group.columns]
-        samples = [ids[column.dataset] for column in columns]
-        left = [row for row in range(len(ids[0])) if row not in access.bad]
-        made: list[dict[int, Array]] = [{} for _ in columns]
-        channels_last = [False] * len(columns)
-        while left:
-            count = max(1, int(_SLICE_BYTES / group.row_bytes))
-            now, left = left[:count], left[count:]
-            result = group.pipeline.run(samples, lambda number, row: stored[number].value(row), seeds, now, wanted)
-            size = sum(value.nbytes for values in result.values for value in values.values())
-            access.reserve(size)
-            group.row_bytes = max(group.row_bytes / 4, size / len(now), 1024)
-            channels_last = result.channels_last
-            for values, more in zip(made, result.values, strict=True):
-                values |= more
-            for row, cause in result.bad.items():
-                stored[0].reject(row, cause, BadSample.VALUE)
-        return dict(zip(group.columns, map(_Made, made, channels_last), strict=True))
 
     def _message(self, reply: ReadReply, layouts: list[BlockLayout], low: int, high: int) -> bytes:
         """Copies a stretch of the data straight into a message."""

@@ -186,14 +186,18 @@ class StoredValues:
             data = data.view(self._stored_dtypes[row]).astype(self._dtype)
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
 
+    def describe(self, row: int) -> str:
+        """Names a row's sample, for people."""
+        sample = self._ids[row : row + 1]
+        [key], path = self._index.keys(sample), self._index.source_path(int(sample[0]))
+        return f"sample {sample[0]} (key {key!r} in {path})"
+
     def reject(self, row: int, cause: str, fault: BadSample.Fault) -> None:
         """Leaves a row out of the reply. The first cause stands."""
         if row in self._access.bad:
             return
-        sample = self._ids[row : row + 1]
-        [key], path = self._index.keys(sample), self._index.source_path(int(sample[0]))
         verdict = "could not be read" if fault == BadSample.STORAGE else f"has a bad {self._field.name!r}"
-        message = f"sample {sample[0]} (key {key!r} in {path}) {verdict}: {cause}"
+        message = f"{self.describe(row)} {verdict}: {cause}"
         self._access.bad[row] = BadSample(
             row=row, message=message.encode(errors="backslashreplace").decode(), fault=fault
         )

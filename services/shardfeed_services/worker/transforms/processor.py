@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.transforms.cache import ImageCache
-from shardfeed_services.worker.transforms.pipeline import Input, Pipeline, Result
+from shardfeed_services.worker.transforms.pipeline import Input, Pipeline, Placing, Result
+from shardfeed_services.worker.transforms.plugins.functions import Functions
 from shardfeed_services.worker.transforms.plugins.registry import Plugins
 from shardfeed_services.worker.transforms.pool import FairPool
 
@@ -16,14 +17,17 @@ __all__ = ["Input", "Pipeline", "Processor", "Result"]
 class Processor:
     """Thread-safe. `plugins` are modules to import, whose functions transforms may then call."""
 
-    def __init__(self, threads: int, cache_bytes: int, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, threads: int, cache_bytes: int, plugins: Sequence[str] = (), allow_code: bool = False) -> None:
         self._plugins = Plugins(plugins)
         self._cache = ImageCache(cache_bytes)
-        self._pool = FairPool(threads)
+        self.pool = FairPool(threads)
+        self.functions = Functions(allow_code)
 
-    def compile(self, inputs: Sequence[Input], operations: Sequence[Operation]) -> Pipeline:
+    def compile(
+        self, inputs: Sequence[Input], operations: Sequence[Operation], placing: Placing | None = None
+    ) -> Pipeline:
         """The work for one group of fields that share their draws. ValueError if it cannot be done."""
-        return Pipeline(inputs, operations, self._plugins, self._cache, self._pool)
+        return Pipeline(inputs, operations, placing, self._plugins, self.functions, self._cache, self.pool)
 
     def find_plugin(self, name: str) -> str:
         """The function that a Plugin of this name calls, as "module:attribute"."""
@@ -50,7 +54,8 @@ class Processor:
         self._cache.forget(dataset_id)
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
+        self.functions.processes.close()
         self._plugins.processes.close()
 
     def __enter__(self) -> Processor:

@@ -13,6 +13,7 @@ from shardfeed.transforms.output_schema import BOXES, Arrangement, Schema, conve
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.transforms.image import boxes, geometry, pixels
 from shardfeed_services.worker.transforms.image.geometry import Run
+from shardfeed_services.worker.transforms.plugins.functions import FunctionCall, Functions
 from shardfeed_services.worker.transforms.plugins.registry import PluginCall, Plugins
 
 _GEOMETRY: dict[str, tuple[Callable[[Any, Sequence[bool]], Run], int]] = {
@@ -22,7 +23,7 @@ _GEOMETRY: dict[str, tuple[Callable[[Any, Sequence[bool]], Run], int]] = {
     "random_resized_crop": (geometry.random_resized_crop, 2 + 2 * geometry.ATTEMPTS),
     "random_horizontal_flip": (geometry.random_horizontal_flip, 1),
 }
-PluginRun: TypeAlias = Callable[[Sequence[tuple[list[Array], float]]], Iterator[list[Array] | Exception]]
+PluginRun: TypeAlias = Callable[[Sequence[tuple[list[Array], Any]]], Iterator[list[Array] | Exception]]
 # An image may have as many channels as this, or as many as it had before.
 _USUAL_CHANNELS = 4
 # A square map beside a 16:9 photo is within this.
@@ -37,15 +38,19 @@ class Stage(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """Stages that take one sample at a time, and then the plugin, if any, that takes several and the draw `draw`."""
+    """Stages that take one sample at a time, and then the plugin, if any, that takes several and the draw `draw`.
+
+    A sent function takes a seed instead, and `draw` counts the functions before it.
+    """
 
     stages: list[Stage]
     plugin: PluginRun | None = None
     draw: int = 0
+    sent: bool = False
 
 
 def build_legs(
-    operations: Sequence[Operation], schemas: Sequence[Sequence[Schema]], plugins: Plugins
+    operations: Sequence[Operation], schemas: Sequence[Sequence[Schema]], plugins: Plugins, functions: Functions
 ) -> tuple[list[Leg], int]:
     """The legs, and the draws that a sample needs. `schemas[i]` is what operation i is given."""
     legs: list[Leg] = []
@@ -57,6 +62,10 @@ def build_legs(
             if kind_of(operations[at]) == "plugin":
                 legs.append(Leg(stages + made, _plugin(operations[at:], schemas[at], plugins), used))
                 stages, made, used = [], [], used + 1
+            elif kind_of(operations[at]) == "call":
+                call = _sent(FunctionCall(operations[at].call, schemas[at], functions, is_map=False), schemas[at + 1])
+                legs.append(Leg(stages + made, call, sum(leg.sent for leg in legs), sent=True))
+                stages, made = [], []
             else:
                 run, draws = _stage(operations[at], schemas[at])
                 made.append(Stage(run, slice(used, used := used + draws)))
@@ -143,6 +152,24 @@ def _checked(value: Array, kind: Operation.Layout.Kind) -> Array:
     if name in ("HWC", "CHW", "HW") and value.ndim != len(name):
         raise ValueError(f"Layout: a sample has shape {value.shape}, expected {Arrangement[name].value}")
     return value
+
+
+def _sent(call: FunctionCall, after: Sequence[Schema]) -> PluginRun:
+    colour = [schema.layout is Arrangement.HWC for schema in after]
+
+    def run(rows: Sequence[tuple[list[Array], int]]) -> Iterator[list[Array] | Exception]:
+        columns = [list(column) for column in zip(*(values for values, _ in rows), strict=True)]
+        outcomes: dict[int, list[Array] | Exception] = {}
+        for good, outputs, failures in call(columns, [seed for _, seed in rows]):
+            outcomes |= failures
+            for row, *values in zip(good, *(output.rows() for output in outputs), strict=True):
+                outcomes[row] = [
+                    it[:, :, None] if hwc and it.ndim == 2 else it for it, hwc in zip(values, colour, strict=True)
+                ]
+        # Rows are left out only beside a failure that ends the read.
+        return (outcomes.get(row, []) for row in range(len(rows)))
+
+    return run
 
 
 def _plugin(operations: Sequence[Operation], group: Sequence[Schema], plugins: Plugins) -> PluginRun:

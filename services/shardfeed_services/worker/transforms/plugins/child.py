@@ -1,4 +1,4 @@
-"""The process in which plugins run. Each call from its worker, and each answer, is a pickle on a socket.
+"""The process in which plugins run. A call from its worker is a pickle on a socket, and an answer a line of JSON.
 
 It imports little, since a worker has one of these for each of its threads.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import faulthandler
 import functools
 import importlib
+import json
 import operator
 import os
 import pickle
@@ -36,6 +37,19 @@ def resolve(reference: str) -> Any:
     return operator.attrgetter(attribute)(importlib.import_module(module))
 
 
+def end_if_short(error: Exception) -> None:
+    """A lack of memory or descriptors is no fault of the sample's, so it is raised again, and ends the process."""
+    if isinstance(error, MemoryError) or shortage(error) or _SHORTAGE.search(str(error)):
+        raise error
+
+
+def answer(
+    shared: SharedArrays, reference: str, arguments: dict[str, Any], rows: list[tuple[list[Ticket], int]]
+) -> list[tuple[str, Any]]:
+    """What an installed plugin makes of each row."""
+    return [_answer(shared, resolve(reference), arguments, *row) for row in rows]
+
+
 def _answer(
     shared: SharedArrays, function: Callable[..., Any], arguments: dict[str, Any], tickets: list[Ticket], seed: int
 ) -> tuple[str, Any]:
@@ -44,8 +58,7 @@ def _answer(
         returned = function(*values, rng=np.random.Generator(np.random.PCG64(seed)), **arguments)
         results = [np.asarray(value) for value in (returned if len(values) > 1 else [returned])]
     except Exception as error:
-        if isinstance(error, MemoryError) or shortage(error) or _SHORTAGE.search(str(error)):
-            raise  # no fault of the sample's, so it ends the process
+        end_if_short(error)
         return "disturbed" if may_pass(error) else "raised", f"{type(error).__name__}: {error}"
     if len(results) != len(values) or any(value.dtype.kind not in "biuf" for value in results):
         return "returned", type(returned).__name__
@@ -68,9 +81,9 @@ def main(socket: int, shared_file: int) -> None:
     shared = SharedArrays(shared_file)
     with suppress(ConnectionError), open(socket, "rb") as calls, open(socket, "wb", closefd=False) as answers:
         while calls.peek():
-            reference, arguments, rows, end = pickle.load(calls)
+            handler, arguments, end = pickle.load(calls)
             shared.reach(end)
-            outcomes = [_answer(shared, resolve(reference), arguments, *row) for row in rows]
-            pickle.dump((outcomes, shared.end), answers)
+            outcome = resolve(handler)(shared, *arguments)
+            answers.write(json.dumps([outcome, shared.end]).encode() + b"\n")
             answers.flush()
     os.killpg(0, signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import select
@@ -9,14 +10,12 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeVar
 
-from shardfeed.arrays import Array
 from shardfeed.errors import BusyError
 from shardfeed_services.runtime.lifeline import spawn
-from shardfeed_services.worker.code_version import LoadedCode
 from shardfeed_services.worker.transforms.plugins import child
 from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays
 from shardfeed_services.worker.transforms.pool import check_wanted
@@ -24,69 +23,78 @@ from shardfeed_services.worker.transforms.pool import check_wanted
 _LOOK_MILLISECONDS = 250
 _START = f"import sys; sys.path[:] = sys.argv[3:]; import {child.__name__} as m; m.main(*map(int, sys.argv[1:3]))"
 
-Row: TypeAlias = tuple[list[Array], int]
-"""A sample's values, and the seed of its generator."""
-Outcome: TypeAlias = tuple[str, Any]
+T = TypeVar("T")
+
+
+class Ended(NamedTuple):
+    """A row has ended two processes."""
+
+    how: str
+
+
+class Unfit(Exception):
+    """What a process has imported earlier keeps it from this work. Another is tried."""
 
 
 class PluginProcesses:
     """Safe for threads. A process is started when a call finds none idle, so there are no more than callers."""
 
-    def __init__(self, sources: LoadedCode) -> None:
-        self._sources = sources
-        self._idle: list[_Process] = []
+    def __init__(self) -> None:
+        self._idle: list[PluginProcess] = []
 
-    def call(
-        self, reference: str, arguments: dict[str, Any], rows: Sequence[Row], again: bool = False
-    ) -> list[Outcome]:
-        """What `child.main` answers for each row, or ("ended", how) for the first that ends a process twice."""
-        process = self._take_idle() or _Process()
-        try:
-            try:
-                outcomes = process.call(reference, arguments, rows)
-            finally:
-                if reference not in process.imported:
-                    self._sources.check()
-                    process.imported.add(reference)
-        except (ConnectionError, EOFError, pickle.UnpicklingError):
-            ending = process.end(patience=1.0)
-        except BaseException:
-            process.end()
-            raise
-        else:
-            self._idle.append(process)
-            return outcomes
-        if again:
-            return [("ended", ending)]
+    def share(self, work: Callable[[PluginProcess, range], T], count: int) -> Iterator[tuple[range, T | Ended]]:
+        """Gives `work` a process and all the rows. If that dies, it gets one at a time, up to the first that kills."""
+        outcome = self._try(work, rows := range(count))
+        if not isinstance(outcome, Ended):
+            yield rows, outcome
+            return
         # A process can be killed from outside, so one death proves nothing. The idle ones may have died with it.
         self.close()
-        outcomes = []
         for row in rows:
-            outcomes += self.call(reference, arguments, [row], again=True)
-            if outcomes[-1][0] == "ended":
-                break
-        return outcomes
+            yield rows[row : row + 1], (outcome := self._try(work, rows[row : row + 1]))
+            if isinstance(outcome, Ended):
+                return
+
+    def _try(self, work: Callable[[PluginProcess, range], T], rows: range) -> T | Ended:
+        while True:
+            process = self._take_idle() or PluginProcess()
+            try:
+                outcome = work(process, rows)
+            except (ConnectionError, EOFError, json.JSONDecodeError):
+                return Ended(process.end(patience=1.0))
+            except Unfit:
+                process.end()
+            except BaseException:
+                process.end()
+                raise
+            else:
+                self._idle.append(process)
+                return outcome
 
     def close(self) -> None:
         """Ends the idle processes."""
         while process := self._take_idle():
             process.end()
 
-    def _take_idle(self) -> _Process | None:
+    def _take_idle(self) -> PluginProcess | None:
         with suppress(IndexError):
             return self._idle.pop()
         return None
 
 
-class _Process:
+class PluginProcess:
+    """One process, used by one thread at a time. Nothing that it sends is unpickled."""
+
     def __init__(self) -> None:
         # There is a process for each core already, so libraries are to start no threads of their own.
-        environment = {"OMP_NUM_THREADS": "1", **os.environ}
+        # Sets of text are to have the same order in each.
+        environment = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0", **os.environ}
+        self.answered = False
         self.imported: set[str] = set()
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs, ExitStack() as on_failure:
-                self._shared = shared = SharedArrays()
+                self.shared = shared = SharedArrays()
                 on_failure.callback(shared.close)
                 given = [theirs.fileno(), shared.fd]
                 command = [sys.executable, "-u", "-c", _START, *map(str, [*given, *sys.path])]
@@ -98,19 +106,18 @@ class _Process:
         self._answered = select.poll()
         self._answered.register(self._answers, select.POLLIN)
 
-    def call(self, reference: str, arguments: dict[str, Any], rows: Sequence[Row]) -> list[Outcome]:
-        shared = self._shared
-        shared.reach(0)
-        tickets = [(list(map(shared.put, values)), seed) for values, seed in rows]
-        pickle.dump((reference, arguments, tickets, shared.end), self._calls)
+    def ask(self, handler: str, *arguments: Any) -> Any:
+        """The plain data that the function "module:attribute" returns there. It is given `shared` first."""
+        pickle.dump((handler, arguments, self.shared.end), self._calls)
         self._calls.flush()
         while not self._answered.poll(_LOOK_MILLISECONDS):
             check_wanted()
             if self._process.poll() is not None:  # a child of the plugin's keeps the socket open
                 raise EOFError
-        outcomes, end = pickle.load(self._answers)
-        shared.reach(end)
-        return [(kind, [shared.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]
+        outcome, end = json.loads(self._answers.readline())
+        self.shared.reach(end)
+        self.answered = True
+        return outcome
 
     def end(self, patience: float = 0.0) -> str:
         """Says how it ended."""
@@ -118,7 +125,7 @@ class _Process:
             self._process.wait(patience)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._shared.close()
+        self.shared.close()
         assert self._process.stdin
         for stream in (self._calls, self._answers, self._process.stdin):
             with suppress(OSError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Sequence
 from importlib.metadata import entry_points
+from typing import Any
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError, UnavailableError
@@ -12,8 +13,8 @@ from shardfeed.transforms.checks import from_argument
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.code_version import LoadedCode
 from shardfeed_services.worker.formats import add_formats_of
-from shardfeed_services.worker.transforms.plugins.child import resolve
-from shardfeed_services.worker.transforms.plugins.processes import PluginProcesses
+from shardfeed_services.worker.transforms.plugins.child import answer, resolve
+from shardfeed_services.worker.transforms.plugins.processes import Ended, PluginProcess, PluginProcesses
 
 ENTRY_POINT_GROUP = "shardfeed.transforms"
 
@@ -22,19 +23,19 @@ class Plugins:
     """The public functions of these modules, and the entry points of installed packages. It adds their formats too."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        self._code = LoadedCode()
-        self.processes = PluginProcesses(self._code)
+        self.code = LoadedCode()
+        self.processes = PluginProcesses()
         self._functions: dict[str, str] = {}
         for name in modules:
             try:
-                module = self._code.load(name)
+                module = self.code.load(name)
             except ImportError as error:
                 raise ValueError(f"cannot import plugin module {name!r}: {error}; put it on the Python path") from error
             add_formats_of(module)
             for attribute, value in vars(module).items():
-                # What a module merely imports is not offered, unless it says so in __all__.
+                # What a module merely imports is not offered, unless it says so in __made_.
                 own = getattr(value, "__module__", None) == name and not attribute.startswith("_")
-                if callable(value) and (attribute in module.__all__ if hasattr(module, "__all__") else own):
+                if callable(value) and (attribute in module.__made_ if hasattr(module, "__made_") else own):
                     self._functions[f"{name}.{attribute}"] = f"{name}:{attribute}"
 
     def find(self, name: str) -> str:
@@ -50,7 +51,7 @@ class Plugins:
                 f"Plugin: {name!r} is not installed on this worker, which has {[*self._functions, *installed.names]}; "
                 "name its module in local(plugins=[...]) or with --plugin"
             )
-        self._code.load(installed[name].module)
+        self.code.load(installed[name].module)
         return f"{installed[name].module}:{installed[name].attr}"
 
 
@@ -59,7 +60,7 @@ class PluginCall:
 
     def __init__(self, op: Operation.Plugin, plugins: Plugins, fields: int) -> None:
         self._name = op.name
-        self._processes = plugins.processes
+        self._processes, self._code = plugins.processes, plugins.code
         self._reference = plugins.find(op.name)
         self._arguments = {key: from_argument(value) for key, value in op.arguments.items()}
         function = resolve(self._reference)
@@ -72,8 +73,11 @@ class PluginCall:
 
     def __call__(self, rows: Sequence[tuple[list[Array], float]]) -> Iterator[list[Array] | Exception]:
         """For each sample's values and draw: its new values, a DataError, or a ChildProcessError that ends them."""
-        seeded = [(values, int(draw * 2**53)) for values, draw in rows]
-        for kind, outcome in self._processes.call(self._reference, self._arguments, seeded):
+        shares = self._processes.share(lambda process, some: self._run(process, [rows[at] for at in some]), len(rows))
+        outcomes: list[tuple[str, Any]] = []
+        for _, made in shares:
+            outcomes += [("ended", made.how)] if isinstance(made, Ended) else made
+        for kind, outcome in outcomes:
             if kind == "raised":
                 yield DataError(f"plugin {self._name!r} raised {outcome}")
             elif kind == "disturbed":
@@ -87,3 +91,15 @@ class PluginCall:
                 )
             else:
                 yield outcome
+
+    def _run(self, process: PluginProcess, rows: Sequence[tuple[list[Array], float]]) -> list[tuple[str, Any]]:
+        shared = process.shared
+        shared.reach(0)
+        tickets = [(list(map(shared.put, values)), int(draw * 2**53)) for values, draw in rows]
+        try:
+            outcomes = process.ask(f"{answer.__module__}:{answer.__name__}", self._reference, self._arguments, tickets)
+        finally:
+            if self._reference not in process.imported:
+                self._code.check()
+                process.imported.add(self._reference)
+        return [(kind, [shared.view(each).copy() for each in it] if kind == "values" else it) for kind, it in outcomes]

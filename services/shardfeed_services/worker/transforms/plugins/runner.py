@@ -1,0 +1,190 @@
+"""Runs a sent function on a handful of rows, in a process beside the worker.
+
+Seeding three generators takes longer than a light function does. So for quick rows only the generators that the
+function has been seen to use are seeded. The others are watched, and if one is used the handful is run again.
+
+A Map's function may have a method `many`, which takes a dict of columns and returns one. It stands in for the calls
+for each row for as long as it draws from no generator, once it has given the same values as they did.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from shardfeed.items import leaves
+from shardfeed.limits import MAX_CODE_BYTES
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.transform_pb2 import Function
+from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.worker.transforms.plugins.child import end_if_short
+from shardfeed_services.worker.transforms.plugins.loading import Loaded, Refused, Stale
+from shardfeed_services.worker.transforms.plugins.seeding import Generators
+from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays
+from shardfeed_services.worker.transforms.plugins.values import Collector, Differs, converter, describe
+
+# Seeding everything is a tenth of this.
+_QUICK_ROW_SECONDS = 200e-6
+_MOST_FUNCTIONS = 32
+
+_generators = Generators()
+_loaded: dict[str, Loaded] = {}  # the one that ran last comes last
+
+
+class _Ended(Exception):
+    """Carries the answer for a handful that has no values."""
+
+
+def answer(shared: SharedArrays, message: bytes, code: bytes | None, *handful: Any) -> Sequence[Any]:
+    """The first item says what the others are. `code` is None until the answer has been that it is missing."""
+    function = Function.FromString(message)
+    try:
+        if (loaded := _find(function.digest, code)) is None:
+            return ["missing"]
+        collectors, bad = _Handful(shared, loaded, function, *handful).run()
+        loaded.check_modules()  # it may import as it runs
+    except Refused as error:
+        return "stale" if isinstance(error, Stale) else "refused", str(error)
+    except _Ended as ended:
+        return ended.args
+    return "values", [collector.put(shared) for collector in collectors], list(bad.items())
+
+
+def _find(digest: str, code: bytes | None) -> Loaded | None:
+    if digest not in _loaded:
+        if code is None:
+            return None
+        while (
+            len(_loaded) >= _MOST_FUNCTIONS or sum(it.size for it in _loaded.values()) + len(code) > MAX_CODE_BYTES * 2
+        ):
+            del _loaded[next(iter(_loaded))]
+        _loaded[digest] = Loaded(code)
+        _generators.refresh()
+    else:
+        _loaded[digest] = _loaded.pop(digest)
+    _loaded[digest].enter()
+    return _loaded[digest]
+
+
+class _Handful:
+    """`inputs` has each field's name, kind and `given_as`, and `columns` its tickets."""
+
+    def __init__(
+        self,
+        shared: SharedArrays,
+        loaded: Loaded,
+        function: Function,
+        is_map: bool,
+        inputs: Sequence[tuple[str, int, str]],
+        columns: Sequence[Any],
+        seeds: list[int],
+    ) -> None:
+        self._loaded, self._outputs, self._is_map, self._seeds = loaded, function.outputs, is_map, seeds
+        self._inputs = inputs
+        self._names = [name for name, _, _ in inputs]
+        self._converters = [converter(kind, given_as) for _, kind, given_as in inputs]
+        self._columns = [shared.rows(column, len(seeds)) for column in columns]
+
+    def run(self) -> tuple[list[Collector], dict[int, str]]:
+        """Each output's values for the good rows, and the cause for each bad one."""
+        loaded = self._loaded
+        tries_many = self._is_map and self._outputs and len(self._seeds) > 1 and hasattr(loaded.function, "many")
+        together = self._together() if tries_many and loaded.many_agrees is not False else None
+        if together is not None and loaded.many_agrees:
+            return together, {}
+        while True:
+            seeded = loaded.draws if loaded.row_seconds < _QUICK_ROW_SECONDS and len(self._seeds) > 2 else None
+            began = time.perf_counter()
+            ended = None
+            with _generators.watching(seeded, self._seeds[0]) as unseeded:
+                try:
+                    collectors, bad = self._each(seeded)
+                except _Ended as error:
+                    ended = error
+            loaded.row_seconds = (time.perf_counter() - began) / len(self._seeds)
+            loaded.draws |= unseeded
+            if not (_generators.refresh() or unseeded):
+                break
+        if ended:
+            raise ended
+        if together is not None:
+            loaded.many_agrees = not bad and [it.content() for it in together] == [it.content() for it in collectors]
+        return collectors, bad
+
+    def _together(self) -> list[Collector] | None:
+        """None if `many` fails, so that the calls for each row can tell which is to blame."""
+        collectors: list[Collector] | None = list(map(Collector, self._outputs))
+        with _generators.watching((), self._seeds[0]) as used:
+            try:
+                made = self._loaded.function.many(
+                    dict(zip(self._names, map(self._whole, range(len(self._names))), strict=True))
+                )
+                for collector in collectors or ():
+                    collector.take_all(made[collector.name])
+                if len(made) != len(self._outputs) or {*map(len, collectors or ())} != {len(self._seeds)}:
+                    collectors = None
+            except Exception:
+                collectors = None
+        if used:
+            self._loaded.many_agrees = False
+        return None if _generators.refresh() or used else collectors
+
+    def _whole(self, number: int) -> Any:
+        column, (_, kind, given_as) = self._columns[number], self._inputs[number]
+        if kind == Field.ARRAY and given_as == leaves.ARRAY and not isinstance(column, list):
+            return column.copy()
+        return list(map(self._converters[number], column))
+
+    def _each(self, seeded: Collection[str] | None) -> tuple[list[Collector], dict[int, str]]:
+        collectors, bad = list(map(Collector, self._outputs)), dict[int, str]()
+        seeders, generators, call = _generators.seeders(seeded), _generators, self._call()
+        for row, (seed, *values) in enumerate(zip(self._seeds, *self._columns, strict=True)):
+            generators.seed = seed
+            generators.calls += 1
+            for seeder in seeders:
+                seeder(seed)
+            try:
+                made = call(values)
+            except Exception as error:
+                end_if_short(error)
+                bad[row] = self._loaded.traceback(error)
+                if may_pass(error):
+                    raise _Ended("disturbed", row, bad[row]) from None
+                continue
+            try:
+                self._collect(self._named(made), collectors)
+            except Differs as error:
+                raise _Ended("differs", row, str(error)) from None
+        return collectors, bad
+
+    def _call(self) -> Callable[[list[Any]], Any]:
+        function, names, converters = self._loaded.function, self._names, self._converters
+        if self._is_map:
+            return lambda row: function({name: own(it) for name, own, it in zip(names, converters, row, strict=False)})
+        return lambda row: function(*[own(it) for own, it in zip(converters, row, strict=False)])
+
+    def _named(self, made: Any) -> Mapping[str, Any]:
+        names = self._names
+        if self._is_map:
+            if type(made) is not dict and not isinstance(made, Mapping):
+                raise Differs(f"returned a {type(made).__name__}, expected a dict of the fields to add or replace")
+            return made
+        if len(names) > 1 and not (isinstance(made, list | tuple) and len(made) == len(names)):
+            raise Differs(f"returned a {type(made).__name__}, expected a tuple with a value for each of {names}")
+        return dict(zip(names, made if len(names) > 1 else [made], strict=True))
+
+    def _collect(self, made: Mapping[str, Any], collectors: list[Collector]) -> None:
+        if not collectors:
+            if not made or not all(isinstance(name, str) and name for name in made):
+                raise Differs(f"returned the keys {list(made)}, expected the name of at least one field")
+            raise _Ended("shown", [MessageToDict(describe(*item)) for item in made.items()])
+        for collector in collectors:
+            if len(made) != len(collectors) or collector.name not in made:
+                raise Differs(
+                    f"returned {list(made)}, but {[each.name for each in collectors]} for the first sample; "
+                    "give every sample the same fields"
+                )
+            collector.add(made[collector.name])

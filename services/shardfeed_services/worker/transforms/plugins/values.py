@@ -1,0 +1,145 @@
+"""A field's values as a sent function takes them, and what it returns as plain arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardfeed.arrays import Array
+from shardfeed.items import leaves
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
+
+_NUMBERS: dict[str, set[type]] = {"bool": {bool}, "int64": {int}, "float64": {float, int}}
+_BYTES = np.dtype(np.uint8)
+_NO_PICTURE = (TypeError, ValueError)
+
+
+class Differs(Exception):
+    """A function returned what cannot be a field, or what the first sample did not show."""
+
+
+def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
+    """What makes a function's own copy of a value."""
+    if kind == Field.TEXT:
+        return lambda array: str(array.data, "utf-8")
+    if kind == Field.BYTES:
+        return np.ndarray.tobytes
+    if given_as.startswith(leaves.PIL):
+        return lambda array: _picture(array, given_as)
+    if given_as == leaves.ARRAY:
+        return lambda array: array.copy() if array.ndim else array[()]
+    return lambda array: leaves.from_array(np.array(array), given_as)
+
+
+def _picture(array: Array, given_as: str) -> Any:
+    """Pillow has no mode for colour of more than 8 bits, so such an image stays an array."""
+    colour = array.shape[2:] == (3,)
+    own = array if colour else array.copy()  # Pillow copies RGB, and may share anything else
+    usual = leaves.PIL + ("RGB" if colour else "L")
+    try:
+        return leaves.from_array(own, usual if given_as == leaves.PIL else given_as)
+    except _NO_PICTURE:
+        return array.copy()
+
+
+def describe(name: str, value: Any) -> Field:
+    """The field that would hold this value."""
+    kind, array = _plain(name, value)
+    if kind != Field.ARRAY:
+        return Field(name=name, kind=kind)
+    given_as = leaves.kind_of(value)
+    return Field(
+        name=name, dtype=array.dtype.name, shape=array.shape, given_as=leaves.PYTHON if given_as is None else given_as
+    )
+
+
+def _plain(name: str, value: Any) -> tuple[Field.Kind, Array]:
+    if isinstance(value, str | bytes | bytearray):
+        text = isinstance(value, str)
+        data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
+        return Field.TEXT if text else Field.BYTES, np.frombuffer(data, _BYTES)
+    try:
+        array = leaves.to_array(value)
+    except (TypeError, ValueError) as error:
+        raise Differs(f"returned a {type(value).__name__} as {name!r}, which is no NumPy array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise Differs(
+            f"returned a {type(value).__name__} as {name!r}, "
+            "expected a PIL image, a tensor, an array or a list of numbers, a number, text or bytes"
+        )
+    return Field.ARRAY, array
+
+
+class Collector:
+    """The values of one output, which must be like `field`. Each is copied at once, since its buffer may be reused."""
+
+    def __init__(self, field: Field) -> None:
+        self.name = field.name
+        self._field = field
+        self._is_array = field.kind == Field.ARRAY
+        self._dtype = np.dtype(field.dtype) if self._is_array else _BYTES
+        self._ndim = len(field.shape) if self._is_array else 1
+        self._pieces: list[bytes] = []
+        self._shapes: list[tuple[int, ...]] = []
+        self._block: Array | None = None
+
+    def add(self, value: Any) -> None:
+        if not (
+            type(value) is np.ndarray and value.dtype is self._dtype and value.ndim == self._ndim and self._is_array
+        ):
+            value = self._conformed(value)
+        self._pieces.append(value.tobytes())
+        self._shapes.append(value.shape)
+
+    def take_all(self, values: Any) -> None:
+        """In place of `add`: a list of all the values, or an array or tensor whose rows they are."""
+        if isinstance(values, list | tuple):
+            if self._ndim or not _NUMBERS.get(self._field.dtype, set()).issuperset(map(type, values)):
+                for value in values:
+                    self.add(value)
+                return
+            values = np.array(values, self._dtype)
+        block = _plain(self.name, values)[1]
+        self._block = np.array(block.reshape(len(block), *self._conformed(block[0]).shape), self._dtype, order="C")
+
+    def __len__(self) -> int:
+        return len(self._shapes if self._block is None else self._block)
+
+    def content(self) -> tuple[bytes, list[tuple[int, ...]]]:
+        """Equal for equal values."""
+        if self._block is None:
+            return b"".join(self._pieces), self._shapes
+        return self._block.tobytes(), [self._block.shape[1:]] * len(self)
+
+    def put(self, shared: SharedArrays) -> tuple[Ticket, Ticket]:
+        """The values end to end, and their shapes: one for each, or one for all."""
+        if self._block is not None:
+            return shared.put(self._block.reshape(-1)), shared.put(np.array([self._block.shape[1:]], np.int64))
+        shapes = self._shapes[:1] if len(set(self._shapes)) == 1 else self._shapes
+        table = np.array(shapes, np.int64).reshape(len(shapes), self._ndim)
+        return shared.put_bytes(self._pieces, self._dtype), shared.put(table)
+
+    def _conformed(self, value: Any) -> Array:
+        field = self._field
+        kind, array = _plain(self.name, value)
+        if kind == field.kind:
+            if array.ndim == self._ndim and array.dtype == self._dtype:
+                return array
+            if not array.size and self._ndim:  # [] and torch.tensor([]) stand for none of anything
+                rest = array.shape[1:] if array.ndim == self._ndim else field.shape[1:]
+                return np.empty((len(array) if not math.prod(rest) else 0, *rest), self._dtype)
+            python = leaves.kind_of(value) is None and self._dtype.kind == "f"  # as 0 is, among 0.5 and 1.5
+            if array.ndim == self._ndim and (python or array.dtype.name == field.dtype):
+                return array.astype(self._dtype)
+        raise Differs(
+            f"returned {_words(describe(self.name, value))} as {self.name!r}, but {_words(field)} for the first "
+            "sample; give every sample the same dtype and number of dimensions"
+        )
+
+
+def _words(field: Field) -> str:
+    return f"{field.dtype}{list(field.shape)}" if field.kind == Field.ARRAY else Field.Kind.Name(field.kind).lower()
