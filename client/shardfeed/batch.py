@@ -44,10 +44,22 @@ class Batch(MutableMapping[str, Any]):
     `ids` are the rows' ids in their dataset, `positions` their positions in the view, and `sources`, in a mix, the
     view that each came from. `valid` is False for filler rows. `shapes[field]` is rows x dimensions, before padding.
     These stay NumPy arrays wherever the fields go. With `pack`, `ids`, `positions` and `sources` list the segments.
-    `padded[field]` says where the padding lies.
+    `padded[field]` says where the padding lies. With a transform, `seeds` has the seed of each row's first function.
     """
 
-    __slots__ = ("_fields", "epoch", "ids", "padded", "positions", "receipt", "shapes", "sources", "step", "valid")
+    __slots__ = (
+        "_fields",
+        "epoch",
+        "ids",
+        "padded",
+        "positions",
+        "receipt",
+        "seeds",
+        "shapes",
+        "sources",
+        "step",
+        "valid",
+    )
 
     def __init__(
         self,
@@ -60,6 +72,7 @@ class Batch(MutableMapping[str, Any]):
         sources: Ints | None = None,
         epoch: int = 0,
         step: int = 0,
+        seeds: Ints | None = None,
     ) -> None:
         self._fields = dict(fields)
         if ids is None or positions is None or valid is None:
@@ -72,6 +85,7 @@ class Batch(MutableMapping[str, Any]):
         self.sources = sources
         self.epoch = epoch
         self.step = step
+        self.seeds = seeds
         self.receipt: Receipt | None = None  # taken off as the batch is handed over
 
     def mask(self, field: str) -> Any:
@@ -99,7 +113,16 @@ class Batch(MutableMapping[str, Any]):
         if not hasattr(self, "ids"):
             return type(self)(self)
         twin = type(self)(
-            self, self.ids, self.positions, self.valid, self.shapes, self.padded, self.sources, self.epoch, self.step
+            self,
+            self.ids,
+            self.positions,
+            self.valid,
+            self.shapes,
+            self.padded,
+            self.sources,
+            self.epoch,
+            self.step,
+            self.seeds,
         )
         twin.receipt = getattr(self, "receipt", None)
         return twin

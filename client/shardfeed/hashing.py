@@ -7,7 +7,7 @@ from hashlib import blake2b
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shardfeed.arrays import Seeds
+from shardfeed.arrays import Ints, Seeds
 
 GOLDEN = 0x9E3779B97F4A7C15
 MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -33,6 +33,11 @@ def mix(key: int | Seeds, values: ArrayLike) -> Seeds:
     state *= MULTIPLIERS[1]
     state ^= state >> np.uint64(31)
     return state
+
+
+def call_seeds(seeds: Seeds, call: int) -> Ints:
+    """For samples with these seeds, that of their call of a user's function with this number. NumPy takes 32 bits."""
+    return ((seeds + np.uint64(call)) % np.uint64(1 << 32)).astype(np.int64)
 
 
 def epoch_seeds(job_seed: int, epochs: ArrayLike) -> Seeds:

@@ -12,6 +12,7 @@ from shardfeed.batch import Batch, Padded
 from shardfeed.cluster.slots import SlotPool
 from shardfeed.collate.columns import JoinedColumn
 from shardfeed.collate.packing import pack
+from shardfeed.hashing import call_seeds
 from shardfeed.order.options import Order
 from shardfeed.order.steps import Steps
 from shardfeed.transport.fetcher import Fetched
@@ -26,7 +27,9 @@ class Budget(NamedTuple):
     tokens: int
 
 
-def padded_batches(steps: Steps, fetched: Fetched, pool: SlotPool, budget: Budget | None) -> list[Batch]:
+def padded_batches(
+    steps: Steps, fetched: Fetched, pool: SlotPool, budget: Budget | None, seeded: bool = False
+) -> list[Batch]:
     """A batch for each step, with a row for each entry. Large arrays take their memory from `pool`."""
     spans = [slice(*span) for span in pairwise(steps.bounds.tolist())]
     values: dict[str, list[Any]] = {}
@@ -53,6 +56,7 @@ def padded_batches(steps: Steps, fetched: Fetched, pool: SlotPool, budget: Budge
             each[index] = each[index][:1]
     # Copies, so that a batch that is kept or changed has nothing to do with the plan's arrays.
     positions, valid = steps.positions.copy(), steps.valid.copy()
+    seeds = call_seeds(steps.seeds, 0) if seeded else None
     return [
         Batch(
             {name: each[index] for name, each in values.items()},
@@ -64,6 +68,7 @@ def padded_batches(steps: Steps, fetched: Fetched, pool: SlotPool, budget: Budge
             None if fetched.sources is None else fetched.sources[span],
             steps.epoch,
             steps.first_step + index,
+            None if seeds is None else seeds[span],
         )
         for index, span in enumerate(spans)
     ]

@@ -86,7 +86,9 @@ class Pipeline:
         if self._order.pack:
             batches = packed_batches(steps, fetched, self._order)
         else:
-            batches = padded_batches(steps, fetched, self._fetcher.pool, self._budget)
+            batches = padded_batches(
+                steps, fetched, self._fetcher.pool, self._budget, bool(self._fetcher.spec.transforms)
+            )
         for index, batch in enumerate(batches):
             batch.receipt = Receipt(planned, index, _faults(planned, index, bad) if bad else ())
         return batches

@@ -37,7 +37,7 @@ def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
     steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
     with closing(recipe.open_delivery()) as delivery:
         steps, fetched, _ = fetch_steps(recipe.fetcher(cluster), steps, _NEVER)
-        batches = padded_batches(steps, fetched, cluster.slots, None)
+        batches = padded_batches(steps, fetched, cluster.slots, None, bool(recipe.spec.transforms))
         [batch] = delivery.deliver(map(delivery.stage, batches))
     return batch
 

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import io
 import linecache
+import marshal
 import operator
 import os
 import random
@@ -17,7 +18,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,8 +30,12 @@ from shardfeed.v1.dataset_pb2 import Field
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 """Compiled functions can be loaded only where this is the same."""
 
+Reducer: TypeAlias = Callable[[Any], Any]
+"""Says how to rebuild an object, as `__reduce__` would, or gives NotImplemented."""
+
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
+_MARSHAL_VERSION = 2  # later ones write equal code in different ways
 _OURS = ("shardfeed", "shardfeed_services", "__main__", "__mp_main__")
 
 _held: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
@@ -39,9 +44,9 @@ _held: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
 class Code:
     """A callable as it was when this was made. Workers are sent it when they ask, for as long as this is held."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None = None, reduce: Reducer | None = None) -> None:
         self.name = name or name_of(function)
-        pickled, sources = _pickle(function, self.name)
+        pickled, sources = _pickle(function, self.name, reduce)
         self.data: bytes = transform_pb2.Code(
             python=PYTHON,
             pickle=pickled,
@@ -115,7 +120,7 @@ def _global(module: str, attribute: str) -> Any:
     return operator.attrgetter(attribute)(import_module(module))
 
 
-def _pickle(function: Any, name: str) -> tuple[bytes, dict[str, str]]:
+def _pickle(function: Any, name: str, reduce: Reducer | None) -> tuple[bytes, dict[str, str]]:
     """The pickle, and the text of the files whose code is in it."""
     import cloudpickle  # type: ignore[import-untyped]
 
@@ -132,8 +137,12 @@ def _pickle(function: Any, name: str) -> tuple[bytes, dict[str, str]]:
         def reducer_override(self, value: Any) -> Any:
             if id(value) in generators:
                 return _global, generators[id(value)]
-            if type(value) is CodeType and value.co_filename not in sources:
-                sources[value.co_filename] = "".join(linecache.getlines(value.co_filename))
+            if type(value) is CodeType:  # cloudpickle would drop its file's name, which tracebacks need
+                if value.co_filename not in sources:
+                    sources[value.co_filename] = "".join(linecache.getlines(value.co_filename))
+                return marshal.loads, (marshal.dumps(value, _MARSHAL_VERSION),)
+            if reduce and (reduced := reduce(value)) is not NotImplemented:
+                return reduced
             return super().reducer_override(value)
 
     class File(io.BytesIO):

@@ -166,7 +166,8 @@ class CompiledStages:
         made = self._sample.apply(message)
         if late := [name for name in self.normalize if name in (*message.fields, *(each.name for each in made))]:
             raise ValueError(
-                f"transform of {late[0]!r}: Normalize is followed by another stage, but runs on arrival; put it last"
+                f"transform of {late[0]!r}: Normalize is followed by another stage, but runs on arrival; "
+                "put it last, or give that stage other fields"
             )
         self.messages.append(message)
         return made

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import DataError
+from shardfeed.hashing import call_seeds
 from shardfeed.transforms.output_schema import Arrangement, Sample, Schema, functions_of
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
@@ -17,7 +18,7 @@ from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.worker.read.reply import LocatedRows
 from shardfeed_services.worker.read.values import Access, StoredValues
-from shardfeed_services.worker.transforms.pipeline import Fatal, Input, Pipeline, Placing, call_seeds
+from shardfeed_services.worker.transforms.pipeline import Fatal, Input, Pipeline, Placing, checked
 from shardfeed_services.worker.transforms.plugins.functions import FunctionCall
 from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed
 from shardfeed_services.worker.transforms.pool import FairPool, Pace
@@ -222,7 +223,7 @@ class _Run:
         for name in set(stage.reads) - made.keys() - self._located.keys():
             self._located[name] = self._sources[name].values.rows()
         columns = [made[name].by_row() if name in made else self._located[name] for name in stage.reads]
-        seeds = call_seeds(self._seeds, self._count, stage.first_call)
+        seeds = call_seeds(checked(self._seeds, self._count), stage.first_call)
         bad: dict[int, str] = {}
 
         def work(some: list[int]) -> None:

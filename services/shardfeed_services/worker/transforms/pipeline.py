@@ -12,7 +12,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import DataError, LimitError, ShardfeedError
-from shardfeed.hashing import derive, mix
+from shardfeed.hashing import call_seeds, derive, mix
 from shardfeed.transforms.code import Shown
 from shardfeed.transforms.output_schema import Arrangement, Schema, output_schema
 from shardfeed.v1 import worker_pb2
@@ -69,15 +69,10 @@ class Fatal(Exception):
         return type(self._error)(f"{sample}: {self._error}")
 
 
-def call_seeds(seeds: Seeds, count: int, call: int) -> Seeds:
-    """For each of a request's `count` rows, the seed of its call of a sent function that has this number."""
-    _check_seeds(seeds, count)
-    return (seeds + np.uint64(call)) % np.uint64(1 << 32)
-
-
-def _check_seeds(seeds: Seeds, count: int) -> None:
+def checked(seeds: Seeds, count: int) -> Seeds:
     if len(seeds) != count:
         raise ValueError(f"the request has {len(seeds)} seeds, expected one for each of its {count} rows")
+    return seeds
 
 
 @dataclass
@@ -158,7 +153,7 @@ class Pipeline:
         draws = self._uniform(seeds, rows, len(ids[0]))
         copies = self._copies or 1
         numbers = range(self._first_call, self._first_call + self._calls * copies)
-        calls = [call_seeds(seeds, len(ids[0]), number)[rows].tolist() for number in numbers]
+        calls = [call_seeds(checked(seeds, len(ids[0]))[rows], number).tolist() for number in numbers]
         size, lock = 0, threading.Lock()
 
         def load(number: int, at: int) -> Array:
@@ -256,8 +251,9 @@ class Pipeline:
         """The draws of each copy of each row: the top 53 bits of a hash of its seed and the draw's number."""
         if not self._draws:
             return []
-        _check_seeds(seeds, count)
-        places = mix(self._salt, seeds[rows])[:, None] + np.arange(self._draws * (self._copies or 1), dtype=np.uint64)
+        places = mix(self._salt, checked(seeds, count)[rows])[:, None] + np.arange(
+            self._draws * (self._copies or 1), dtype=np.uint64
+        )
         bits = mix(self._salt, places.ravel()).reshape(-1, self._draws) >> np.uint64(11)
         draws: list[list[float]] = (bits * 2.0**-53).tolist()
         return draws
