@@ -121,10 +121,10 @@ def test_records_infer_their_schema(scripted):
 
 def test_sources_with_other_schemas_are_refused_by_name(tmp_path):
     Scripted.script = lambda path, out: out.field(pb.Field(name="v", dtype=path.name)).store([1])
-    for name in ("int8", "int16"):
+    for name in ("int8", "uint64"):
         (tmp_path / name).write_bytes(b"x")
-    with pytest.raises(DataError, match=r"/int8 has 'v' as int8.*/int16 has it as int16"):
-        scan(tmp_path / "int*", "scripted")
+    with pytest.raises(DataError, match=r"/int8 has 'v' as int8.*/uint64 has it as uint64"):
+        scan(tmp_path / "*int*", "scripted")
 
 
 def test_the_fingerprint_is_pinned_and_follows_content_alone(tmp_path):
