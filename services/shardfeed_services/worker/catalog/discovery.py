@@ -17,6 +17,9 @@ from shardfeed.errors import AccessError, DataError, LimitError, NotFoundError
 from shardfeed.v1 import catalog_pb2
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.merging import natural_key
+from shardfeed_services.worker.catalog.foreign import LFS_POINTER, foreign_kind, refusal
+from shardfeed_services.worker.catalog.leftovers import holds_revisions, is_hub_cache, once_each, swept_names
+from shardfeed_services.worker.catalog.table_logs import TableLogs
 from shardfeed_services.worker.formats import all_formats, format_named
 from shardfeed_services.worker.formats.base import SPLITS, TRAINING_SPLITS, Format, Probe
 from shardfeed_services.worker.storage.files import look_or_absent, real_path
@@ -27,7 +30,8 @@ MAX_VISITED = 4 * MAX_SOURCES
 _MAX_DEPTH = 32
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"(-?\d+)\.\.(-?\d+)")
-_LFS_POINTER = b"version https://git-lfs"
+_LOOKED_AT_TO_NAME = 64
+_ARCHIVES = ("webdataset", "tfrecord")
 
 
 def find_sources(origin: pb.Origin, roots: Roots) -> catalog_pb2.SourceList:
@@ -63,6 +67,7 @@ class _Finder:
         self._given = format_named(origin.format) if origin.format else None
         self._formats = [self._given] if self._given else list(all_formats().values())
         self._options = MessageToDict(origin.options)
+        self._logs = TableLogs(roots)
         self._visited = 0
 
     def expand_braces(self, text: str) -> list[str]:
@@ -122,17 +127,20 @@ class _Finder:
         elif parts[0] == "**":
             _refuse_depth(folder, depth)
             yield from self._glob(folder, parts[1:] or ("*",), depth)
-            for name in probe.names:
+            for name in swept_names(probe):
                 if look_or_absent(folder / name, follow=False).is_folder:
                     yield from self._glob(folder / name, parts, depth + 1)
         else:
-            for name in [parts[0]] if parts[0] in probe.names else fnmatch.filter(probe.names, parts[0]):
+            for name in _matching(probe, parts[0]):
                 yield from self._glob(folder / name, parts[1:], depth)
 
     def _recognise(self, probe: Probe) -> Format[Any] | None:
-        if probe.is_dir or (probe.is_file and not probe.head.startswith(_LFS_POINTER)):
-            return next((each for each in self._formats if each.recognises(probe, self._options)), None)
-        return None
+        if probe.is_dir:
+            readable = not is_hub_cache(probe) and not holds_revisions(probe)
+        else:
+            foreign = not self._given and foreign_kind(probe)
+            readable = probe.is_file and not probe.head.startswith(LFS_POINTER) and not foreign
+        return next((each for each in self._formats if readable and each.recognises(probe, self._options)), None)
 
     def _add_literal(self, probe: Probe) -> None:
         if probe.is_dir:
@@ -140,38 +148,44 @@ class _Finder:
         elif _is_data(probe) and (format_ := self._given or self._recognise(probe)):
             self._accept(probe, format_)
         else:
-            raise _refusal(probe)
+            raise refusal(probe)
 
     def _add_all(self, subject: str, paths: list[Path]) -> None:
         """Adds the sources among and under `paths`. Other files are passed over, unless they look like a lost shard."""
-        known: dict[str, dict[Path, None]] = {}
+        known: dict[str, dict[Path, str]] = {}
         families: set[str] = set()
         unknown: list[Path] = []
+        outdated = 0
         for probe, format_ in self._walk(paths, set(), 0):
-            if format_ is None:
+            if (format_ or probe.path.suffix == ".parquet") and probe.is_file and not self._logs.counts(probe.path):
+                outdated += 1
+            elif format_ is None:
                 unknown.append(probe.path)
             else:
-                known.setdefault(format_.name, {})[probe.path] = None
+                known.setdefault(format_.name, {})[probe.path] = probe.resolved
                 if format_.found_in_folders:
                     families.update(_families(probe.path), map(_numberless, probe.names[:8]))
-        names = [name for name in known if format_named(name).found_in_folders] or list(known)
+        names = _main_formats(known)
         if len(names) > 1:
             examples = " and ".join(f"{name} ({next(iter(known[name]))})" for name in names)
             raise DataError(f"{subject} holds several formats: {examples}; give a narrower path, or format=")
         for path in unknown:
             if not families.isdisjoint(_families(path)) or (
-                not names and self._probe(path).head.startswith(_LFS_POINTER)
+                not names and self._probe(path).head.startswith(LFS_POINTER)
             ):
-                raise _refusal(self._probe(path))
+                raise refusal(self._probe(path))
         _refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
         if names:
-            for path in known[names[0]]:
+            for path in once_each(known[names[0]].items()):
                 self._accept(Probe(path, self._roots), format_named(names[0]))
             return
+        if outdated:
+            raise DataError(f"{subject} holds no current rows: its table's log leaves out all of its {outdated} files")
         for path in paths:
             probe = self._probe(path)
             if not self._given or not (probe.is_dir or _is_data(probe)):
-                raise _refusal(self._probe(unknown[0]) if len(unknown) == 1 else probe)
+                named = filter(foreign_kind, map(self._probe, unknown[:_LOOKED_AT_TO_NAME]))
+                raise refusal(self._probe(unknown[0]) if len(unknown) == 1 else next(named, probe))
             self._accept(probe, self._given)
 
     def _walk(self, paths: Iterable[Path], seen: set[str], depth: int) -> Iterator[tuple[Probe, Format[Any] | None]]:
@@ -186,7 +200,7 @@ class _Finder:
             if format_ or not probe.is_dir:
                 yield probe, format_
             else:
-                yield from self._walk((path / name for name in probe.names), seen, depth + 1)
+                yield from self._walk((path / name for name in swept_names(probe)), seen, depth + 1)
 
     def _accept(self, probe: Probe, format_: Format[Any]) -> None:
         for path in format_.sources(probe, self._options):
@@ -198,6 +212,22 @@ class _Finder:
             self.found[name] = format_
             if len(self.found) > MAX_SOURCES:
                 raise LimitError(f"there are more than the limit of {MAX_SOURCES} sources, up to {name}")
+
+
+def _matching(folder: Probe, pattern: str) -> list[str]:
+    """A pattern that spells out the start of a leftover's name, such as `cache-*`, asks for the leftovers."""
+    if pattern in folder.names:
+        return [pattern]
+    swept = fnmatch.filter(swept_names(folder), pattern)
+    return swept if swept or _WILDCARD.match(pattern) else fnmatch.filter(folder.names, pattern)
+
+
+def _main_formats(known: dict[str, dict[Path, str]]) -> list[str]:
+    """Less those that only lie beside the data, as img2dataset's 00000.parquet describes its 00000.tar."""
+    names = [name for name in known if format_named(name).found_in_folders] or list(known)
+    stems = {name: {(path.parent, path.name.partition(".")[0]) for path in known[name]} for name in names}
+    archives = {stem for name in _ARCHIVES for stem in stems.get(name, ())}
+    return [name for name in names if name in _ARCHIVES or not stems[name] <= archives]
 
 
 def _refuse_depth(folder: Path, depth: int) -> None:
@@ -235,24 +265,4 @@ def _families(path: Path) -> list[str]:
 
 
 def _is_data(probe: Probe) -> bool:
-    return probe.is_file and probe.size > 0 and not probe.head.startswith(_LFS_POINTER)
-
-
-def _refusal(probe: Probe) -> DataError:
-    formats = ", ".join(sorted(all_formats()))
-    if probe.is_dir:
-        why = f"holds nothing in a known format ({formats})" if probe.names else "is an empty folder"
-    elif not probe.exists:
-        why = "is a link to nothing"
-    elif not probe.is_file:
-        why = "is not a regular file (a FIFO, socket or device), so it cannot be read at an offset; save it to a file"
-    elif not probe.size:
-        why = "is empty (0 bytes); copy or write it again"
-    elif probe.head.startswith(_LFS_POINTER):
-        why = "is a Git LFS pointer, not the data; run `git lfs pull`"
-    else:
-        why = (
-            f"is damaged or in no known format: it starts with {probe.head[:16]!r}. Give format= (one of {formats}), "
-            "or dtype= and length= if it is bare tokens"
-        )
-    return DataError(f"{probe.path} {why}")
+    return probe.is_file and probe.size > 0 and not probe.head.startswith(LFS_POINTER)

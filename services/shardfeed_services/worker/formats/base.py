@@ -14,12 +14,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 from shardfeed_services.worker.index.writer import IndexWriter
 from shardfeed_services.worker.storage.probe import Probe
 
-__all__ = ["SPLITS", "TRAINING_SPLITS", "Format", "NoOptions", "Probe"]
+__all__ = ["SPARE_SUFFIXES", "SPLITS", "TRAINING_SPLITS", "Format", "NoOptions", "Probe"]
 
 Options = TypeVar("Options")
 
 TRAINING_SPLITS = frozenset({"train", "training"})
 SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
+SPARE_SUFFIXES = (".bak", ".old", ".orig", ".tmp", ".part", ".partial", ".crdownload", "._COPYING_", "~")
+"""What editors and downloads add to the name of a backup, or of a copy that is not finished."""
 
 
 @dataclasses.dataclass(frozen=True)

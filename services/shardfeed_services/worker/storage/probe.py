@@ -6,8 +6,10 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from shardfeed.errors import AccessError
 from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.worker.storage.base import ABSENT, FOLDER, LINK, File
 from shardfeed_services.worker.storage.files import look, open_file, real_path, visible_names
@@ -49,6 +51,13 @@ class Probe:
     def child(self, name: str) -> Probe:
         """What has this name in this folder."""
         return Probe(self.path / name, self._roots)
+
+    def inner(self, name: str) -> Probe | None:
+        """Like `child`, but None unless something that the worker may look at has this name."""
+        with suppress(AccessError, PermissionError):
+            if (child := self.child(name)).exists:
+                return child
+        return None
 
     def children(self) -> Iterator[Probe]:
         """A probe for each of `names`, made as it is asked for: a folder can hold millions."""
