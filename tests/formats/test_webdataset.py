@@ -1,6 +1,7 @@
 import gzip
 import os
 import pickle
+import random
 import tarfile
 
 import msgpack
@@ -9,7 +10,7 @@ import pytest
 
 from shardfeed.errors import DataError, LimitError
 from tests.formats.making import npy_bytes, picture, plain, png, sample, write_tar
-from tests.formats.scanning import scan
+from tests.formats.scanning import Bad, scan
 
 
 def test_the_compressed_sample_is_unpacked_and_says_so():
@@ -84,8 +85,8 @@ def test_a_field_may_first_appear_late(tmp_path):
 def test_extensions_can_share_a_field_but_not_within_a_sample(tmp_path):
     path = write_tar(tmp_path / "a.tar", [("a.png", png(1)), ("b.jpg", png(2))])
     assert scan(path, rename={"png": "image", "jpg": "image"}).values == {"image": [png(1), png(2)]}
-    with pytest.raises(DataError, match="twice"):
-        scan(write_tar(tmp_path / "b.tar", [("a.png", png(1)), ("a.PNG", png(2))]))
+    both = write_tar(tmp_path / "b.tar", [("a.png", png(1)), ("a.jpg", png(2)), ("a.cls", b"1")])
+    assert scan(both, rename={"png": "image", "jpg": "image"})["image"] == [Bad("the sample has several such members")]
 
 
 def test_a_pickle_never_runs(tmp_path):
@@ -117,3 +118,94 @@ def test_gzip_members_end_to_end_are_one_archive(tmp_path):
 def test_a_member_that_inflates_past_the_limit_is_refused(tmp_path):
     with pytest.raises(LimitError, match="limit"):
         scan(write_tar(tmp_path / "a.tar", [("a.txt.gz", gzip.compress(bytes(1 << 20)) * 300)]))
+
+
+def pairs(*keys):
+    return [
+        (f"{key}.{name}", data) for n, key in enumerate(keys) for name, data in (("jpg", png(n)), ("cls", b"%d" % n))
+    ]
+
+
+def whole(found):
+    """The keys of a scan in which nothing is bad, and each image is still with its label."""
+    assert list(found.fields) == ["jpg", "cls"]
+    assert found["jpg"] == [png(label) for label in plain(found["cls"])]
+    return found.keys
+
+
+@pytest.mark.parametrize("stray", ["metadata.json", "notes.txt", "index.cls", "c.jpg.bak", "c.xml", "c.png", "x.tar"])
+def test_a_stray_file_is_left_out_and_counted(tmp_path, stray):
+    found = scan(write_tar(tmp_path / "a.tar", [*pairs("a", "b", "c"), (stray, b"1")]))
+    assert whole(found) == ["a", "b", "c"]
+    assert found.notes == [f"1 stray files in a.tar are left out, such as {stray}"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["a", "b.v2", "c"], ["a", "a.v2", "c"], ["a.1", "b.2", "c.3.x"], [f"cat.{n}" for n in range(3)] + ["d", "e"]],
+)
+def test_a_dot_in_a_name_is_part_of_the_key(tmp_path, keys):
+    assert whole(scan(write_tar(tmp_path / "a.tar", pairs(*keys)))) == keys
+
+
+def test_numbered_names_are_keys_when_they_are_too_many_to_be_fields(tmp_path):
+    members = [(f"{kind}.{n}.jpg", b"x") for kind in ("cat", "dog") for n in range(1030)]
+    found = scan(write_tar(tmp_path / "a.tar", members, tarfile.GNU_FORMAT))
+    assert (list(found.fields), len(found), found.keys[1030]) == (["jpg"], 2060, "dog.0")
+
+
+def test_a_mask_that_some_samples_have_stays_a_field(tmp_path):
+    names = ["a.png", "a.mask.png", "b.png", "b.mask.png", "c.png", "d.png", "e.png"]
+    found = scan(write_tar(tmp_path / "a.tar", [(name, png(0)) for name in names]))
+    assert (found.keys, list(found.fields)) == (list("abcde"), ["png", "mask.png"])
+
+
+@pytest.mark.parametrize("order", [list, lambda members: sorted(members, key=lambda it: it[0], reverse=True)])
+def test_a_repeated_key_is_two_samples(tmp_path, order):
+    assert sorted(whole(scan(write_tar(tmp_path / "a.tar", order(pairs("a", "b", "b", "c")))))) == list("abbc")
+
+
+@pytest.mark.parametrize("style", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_a_hard_link_is_its_target(tmp_path, style):
+    long = "x" * 120
+    (tmp_path / f"{long}.jpg").write_bytes(png(0))
+    os.link(tmp_path / f"{long}.jpg", tmp_path / "b.jpg")
+    with tarfile.open(tmp_path / "a.tar", "w", format=style) as archive:
+        for key in (long, "b"):
+            (tmp_path / f"{key}.cls").write_text("0")
+            for name in (f"{key}.jpg", f"{key}.cls"):
+                archive.add(tmp_path / name, name)
+    assert whole(scan(tmp_path / "a.tar")) == [long, "b"]
+
+
+def test_mixed_image_extensions_are_one_field_in_all_shards(tmp_path):
+    members = pairs("a", "b", "c")
+    members[0], members[2] = ("a.png", png(0)), ("b.JPEG", png(1))
+    write_tar(tmp_path / "0.tar", members)
+    write_tar(tmp_path / "1.tar", pairs("d"))
+    assert whole(scan(tmp_path)) == list("abcd")
+
+
+def test_a_tar_of_tars_is_named(tmp_path):
+    inner = write_tar(tmp_path / "inner.tar", pairs("a")).read_bytes()
+    path = write_tar(tmp_path / "a.tar", [("n01.tar", inner), ("n02.tar", inner)])
+    with pytest.raises(DataError, match=r"tar of tars.*unpack it"):
+        scan(path)
+    assert scan(path, rename={"tar": "archive"})["archive"] == [inner] * 2
+
+
+def test_any_names_and_damage_give_samples_or_a_data_error(tmp_path):
+    rng = random.Random(0)
+    ends = ["jpg", "png", "cls", "txt", "v2.jpg", "1.cls", "json", "npy", "txt.gz", "", "jpg.bak"]
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 60))):
+        names = [
+            f"{rng.choice(['a', 'b', 'c/d', './e', 'meta', ''])}.{rng.choice(ends)}" for _ in range(rng.randint(1, 9))
+        ]
+        data = bytearray(write_tar(tmp_path / "a.tar", [(name, b"1") for name in names]).read_bytes())
+        if rng.random() < 0.3:
+            data[rng.randrange(2048)] = rng.randrange(256)
+        (tmp_path / "a.tar").write_bytes(data)
+        try:
+            assert len(scan(tmp_path / "a.tar")) <= len(names)
+        except DataError as error:
+            assert "cannot be read as" not in str(error), names

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from shardfeed.errors import DataError
 
@@ -15,8 +17,14 @@ _END = bytes(BLOCK)
 _MAX_EXTENSION_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
-_FILES, _LINKS, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"12", b"xXgLK", b"123456"
-_PAX, _LONG_NAME, _SPARSE = b"xX", ord("L"), ord("S")
+_HEADERS_AT_ONCE = 1024
+_FILES, _PAX, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"xX", b"xXgLK", b"123456"
+_PLAIN, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"012S"
+_LONG = {ord("L"): b"path", ord("K"): b"linkpath"}
+_AGAIN = "copy it again"
+
+Member = tuple[bytes, Any, int]
+"""A file's path, offset and size. A link has the size `LINK`, and for an offset its target if it is a hard link."""
 
 
 def is_header(block: bytes) -> bool:
@@ -29,48 +37,91 @@ def is_header(block: bytes) -> bool:
     return len(block) == BLOCK and difference % _ADLER_MODULUS == 0
 
 
-def members(stream: BinaryIO, length: int, name: str) -> Iterator[tuple[bytes, int, int]]:
-    """The path, offset and size of each regular file, and of each link with the size `LINK`.
-
-    The caller may move `stream` between them.
-    """
-    at = 0
+def members(stream: BinaryIO, length: int, name: str) -> Iterator[list[Member]]:
+    """The regular files and the links, some at a time. The caller may move `stream` between the lists."""
+    seek, read = stream.seek, stream.read
+    at, closed = 0, False
     overrides: dict[bytes, bytes] = {}
-    while True:
-        stream.seek(at)
-        header = stream.read(BLOCK)
-        if len(header) < BLOCK:
-            raise DataError(f"{name} is truncated: it ends at byte {length} with no closing block; copy it again")
-        if header == _END:
-            break
-        kind, start = header[156], at + BLOCK
+    while not closed:
+        found: list[Member] = []
+        headers: dict[int, bytes] = {}
         try:
-            if not is_header(header):
-                raise ValueError("its checksum is wrong")
-            size = int(overrides[b"size"]) if b"size" in overrides and kind in _FILES else _size(header)
-            if size < 0 or (kind in _EXTENSIONS and size > _MAX_EXTENSION_BYTES):
-                raise ValueError(f"it gives the size {size}")
-            if start + size > length:
-                raise DataError(f"{name} is truncated: it has {length} bytes, expected {start + size}; copy it again")
-            if kind in _PAX:
-                overrides.update(_pax(stream.read(size)))
-            elif kind == _LONG_NAME:
-                overrides[b"path"] = stream.read(size).rstrip(b"\0")
+            for _ in range(_HEADERS_AT_ONCE):
+                seek(at)
+                header = read(BLOCK)
+                if len(header) < BLOCK:
+                    raise DataError(f"{name} is truncated: it ends at byte {length} with no closing block; {_AGAIN}")
+                if closed := header == _END:
+                    break
+                headers[at] = header
+                kind, start = header[156], at + BLOCK
+                try:
+                    size = int(header[124:136].rstrip(b"\0"), 8)
+                except ValueError:
+                    size = _size(header)
+                if overrides and kind in _FILES:
+                    size = int(overrides.get(b"size", size))
+                if not 0 <= size <= length - start:
+                    if size < 0:
+                        raise ValueError(f"it gives the size {size}")
+                    raise DataError(f"{name} is truncated: it has {length} bytes, expected {start + size}; {_AGAIN}")
+                if kind == _PLAIN and not overrides and not header[345]:
+                    found.append((header[:100].partition(b"\0")[0], start, size))
+                elif kind in _EXTENSIONS:
+                    if size > _MAX_EXTENSION_BYTES:
+                        raise ValueError(f"it gives the size {size}")
+                    overrides.update(_overrides(kind, read(size)))
+                else:
+                    if kind == _SPARSE or any(b"sparse" in key for key in overrides):
+                        raise DataError(f"{name} has a sparse member at byte {at}; write the tar without --sparse")
+                    found += _member(header, overrides, start, size)
+                    overrides.clear()
+                    size *= kind not in _WITHOUT_DATA
+                at = start + (size + BLOCK - 1 & -BLOCK)
         except ValueError as error:
-            raise DataError(f"{name} has a damaged tar header at byte {at}: {error}; copy it again") from None
-        if kind not in _EXTENSIONS:
-            if kind == _SPARSE or (overrides and any(b"sparse" in key for key in overrides)):
-                raise DataError(f"{name} has a sparse member at byte {at}; write the tar again without --sparse")
-            if kind in _FILES or kind in _LINKS:
-                yield overrides.get(b"path") or _path(header), start, size if kind in _FILES else LINK
-            overrides.clear()
-        at = start if kind in _WITHOUT_DATA else start + -(-size // BLOCK) * BLOCK
+            raise _damaged(name, at, str(error)) from None
+        finally:  # a wrong checksum comes first, since it explains whatever else went wrong
+            _check_sums(headers, name)
+        yield found
+    seek(at)
     # An unfinished download has zeros where members belong.
-    if overrides or length - at > _MAX_PADDING_BYTES or stream.read().strip(b"\0"):
+    if overrides or length - at > _MAX_PADDING_BYTES or read().strip(b"\0"):
         raise DataError(
             f"{name} is damaged, or is several tars joined: the archive closes at byte {at} of {length}; "
             "copy it again, or register the tars apart"
         )
+
+
+def _damaged(name: str, at: int, cause: str) -> DataError:
+    return DataError(f"{name} has a damaged tar header at byte {at}: {cause}; {_AGAIN}")
+
+
+def _check_sums(headers: dict[int, bytes], name: str) -> None:
+    """Nearly all writers state a sum as six digits. Any other header is checked alone."""
+    blocks = np.frombuffer(b"".join(headers.values()), np.uint8).reshape(-1, BLOCK)
+    stated = blocks[:, 148:156]
+    sums = blocks.sum(1, np.uint32) - stated.sum(1, np.uint32) + 8 * ord(" ")
+    digits = (sums[:, None] >> np.arange(15, -1, -3) & 7) + ord("0")
+    doubtful = (stated[:, :6] != digits).any(1) | (stated[:, 6] != 0)
+    for at in np.fromiter(headers, np.int64)[doubtful].tolist():
+        if not is_header(headers[at]):
+            raise _damaged(name, at, "its checksum is wrong") from None
+
+
+def _member(header: bytes, overrides: dict[bytes, bytes], start: int, size: int) -> list[Member]:
+    path, kind = overrides.get(b"path") or _path(header), header[156]
+    if kind in _FILES:
+        return [(path, start, size)]
+    if kind == _HARD_LINK:
+        return [(path, overrides.get(b"linkpath") or header[157:257].partition(b"\0")[0], LINK)]
+    return [(path, b"", LINK)] if kind == _SYMBOLIC_LINK else []
+
+
+def _overrides(kind: int, data: bytes) -> dict[bytes, bytes]:
+    """What an extension says of the member after it."""
+    if kind in _PAX:
+        return _pax(data) if b"path=" in data or b"size=" in data else {}  # most hold only times
+    return {_LONG[kind]: data.rstrip(b"\0")} if kind in _LONG else {}
 
 
 def _size(header: bytes) -> int:
@@ -87,9 +138,9 @@ def _path(header: bytes) -> bytes:
 
 
 def _pax(data: bytes) -> dict[bytes, bytes]:
-    """The `length key=value` lines. Most headers hold only times, and are passed over."""
+    """The `length key=value` lines."""
     found: dict[bytes, bytes] = {}
-    at = 0 if b"path=" in data or b"size=" in data else len(data)
+    at = 0
     while at < len(data):
         space = data.index(b" ", at)
         end = at + int(data[at:space])
