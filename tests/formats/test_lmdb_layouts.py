@@ -136,7 +136,7 @@ def test_datums_of_float64_bytes_are_refused_until_their_dtype_is_given(scan_val
 def test_an_annotated_datum_is_served_as_bytes_with_a_note(scan_values, inner):
     scanned = scan_values([field(1, inner)])
     assert scanned["value"] == [field(1, inner)]
-    assert "served as bytes" in scanned.notes[0]
+    assert "AnnotatedDatum, and are served as bytes" in scanned.notes[0]
 
 
 def tensor(data_type, number, payload, *dims):

@@ -52,6 +52,15 @@ def fits(value: bytes) -> bool:
     return described and max(found) <= _ENCODED and bool({_DATA, _FLOATS} & found.keys())
 
 
+def is_annotated(value: bytes) -> bool:
+    """Whether this is SSD's AnnotatedDatum, whose first field is a Datum."""
+    try:
+        first = next(protowire.entries(value), None)
+    except DataError:
+        return False
+    return first is not None and (first.number, first.kind) == (1, DELIMITED) and fits(value[first.start : first.end])
+
+
 def scan(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """`image` has the form that most records have, and `label` is there if any record has one.
 

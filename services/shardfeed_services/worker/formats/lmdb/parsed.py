@@ -15,6 +15,7 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
+from shardfeed_services.worker.formats.lmdb.uniform import WORTH_LOCATING, NotUniformError, Uniform, find
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError
 from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.records import Located, Records
@@ -24,8 +25,37 @@ Parse: TypeAlias = Callable[[bytes], dict[Any, Any]]
 
 _EDGE = 2048  # what is read at each end of a large value
 _LARGE = 16 * _EDGE
-_WORTH_LOCATING = 64
+_ROWS_AT_ONCE = 512
+_GAP = 4096
 _MARKER = os.urandom(16)  # never stored; random so that no value can hold it
+
+
+def scan_uniform(table: RecordTable, parse: Parse, out: IndexWriter) -> bool:
+    """`scan_parsed`, for small values that are all sound and alike. If they are not, it writes nothing."""
+    if table["size"].max() >= _LARGE:
+        return False
+    uniform = Uniform(table.file.number, out)
+    try:
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            out.progress(start, len(table))
+            block = table[start : start + _ROWS_AT_ONCE]
+            values = _values(block)
+            uniform.add(list(map(parse, values)), values, block["offset"])
+    except (NotUniformError, DataError):
+        out.restart()
+        return False
+    uniform.close()
+    return True
+
+
+def _values(block: RecordTable) -> list[bytes]:
+    """With one read, if they lie close together."""
+    offsets, sizes = block["offset"], block["size"]
+    low, high = int(offsets.min()), int((offsets + sizes).max())
+    if high - low > sizes.sum() + _GAP * len(block):
+        return list(map(block.file.read, offsets.tolist(), sizes.tolist()))
+    data = block.file.read(low, high - low)
+    return [data[at : at + size] for at, size in zip((offsets - low).tolist(), sizes.tolist(), strict=True)]
 
 
 def scan_parsed(table: RecordTable, parse: Parse, out: IndexWriter) -> None:
@@ -83,11 +113,11 @@ def _located(record: dict[Any, Any], value: bytes, file: int, offset: int) -> di
         raise NotPlainError(f"a value has {len(record)} items, and a sample at most {MAX_FIELDS} fields")
     placed = dict(record)
     for name, part in record.items():
-        if isinstance(part, np.ndarray) and part.nbytes >= _WORTH_LOCATING:
+        if isinstance(part, np.ndarray) and part.nbytes >= WORTH_LOCATING:
             data = part.astype(part.dtype.newbyteorder("<"), copy=False).tobytes()
-            if (start := value.find(data)) >= 0:
+            if (start := find(value, data)) >= 0:
                 placed[name] = Located(file, offset + start, len(data), pb.Field.ARRAY, part.dtype.name, part.shape)
-        elif isinstance(part, bytes) and len(part) >= _WORTH_LOCATING and (start := value.find(part)) >= 0:
+        elif isinstance(part, bytes) and len(part) >= WORTH_LOCATING and (start := find(value, part)) >= 0:
             placed[name] = Located(
                 file, offset + start, len(part), pb.Field.IMAGE if is_image(part) else pb.Field.BYTES
             )

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
+from shardfeed_services.worker.formats.lmdb import datum
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.index.writer import IndexWriter
@@ -16,7 +17,12 @@ from shardfeed_services.worker.index.writer import IndexWriter
 def scan(table: RecordTable, options: LmdbOptions, out: IndexWriter) -> None:
     """`value` is an array if the user gave a dtype, and otherwise bytes."""
     if options.dtype is None:
-        if options.layout is None:
+        if options.layout is None and datum.is_annotated(table.value(0)):
+            out.note(
+                "the values are SSD's AnnotatedDatum, and are served as bytes; parse them in a transform with the "
+                "caffe_pb2 of SSD's fork, or register the images that they were made from"
+            )
+        elif options.layout is None:
             out.note("the values have no known layout, so they are served as bytes; if they are arrays, give dtype=")
         scan_whole(table, pb.Field(name="value", kind=pb.Field.BYTES), out)
         return

@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
-from shardfeed_services.worker.formats.lmdb.parsed import Parse, scan_parsed
+from shardfeed_services.worker.formats.lmdb.parsed import Parse, scan_parsed, scan_uniform
 from shardfeed_services.worker.formats.lmdb.plain import scan_whole
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
 from shardfeed_services.worker.formats.parsing.plain_data import NotPlainError, unpack_msgpack, unpickle
@@ -19,6 +19,7 @@ from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import IndexWriter
 
 _MSGPACK_CONTAINERS = {*range(0x81, 0x90), *range(0x91, 0xA0), *range(0xDC, 0xE0)}
+_SEQUENCES = (list, tuple)
 _CHANNEL_COUNTS = (1, 3, 4)
 _BLANKS: dict[int, Any] = {pb.Field.ARRAY: float("nan"), pb.Field.TEXT: "", pb.Field.BYTES: b""}
 
@@ -55,8 +56,13 @@ def _scan(table: RecordTable, load: Callable[[bytes], Any], out: IndexWriter) ->
         with suppress(DataError):
             loaded.append(_with_image_files(load(examples.value(row))))
     names = _item_names(loaded)
+
+    def parse(value: bytes) -> dict[Any, Any]:
+        return _record(_with_image_files(load(value)), names)
+
     try:
-        _scan_with_nulls(table, lambda value: _record(_with_image_files(load(value)), names), out)
+        if not scan_uniform(table, parse, out):
+            _scan_with_nulls(table, parse, out)
     except NotPlainError as error:
         out.restart()
         out.note(f"the values are served as bytes, since {error}")
@@ -90,7 +96,7 @@ def _scan_with_nulls(table: RecordTable, parse: Parse, out: IndexWriter) -> None
 
 def _with_image_files(value: Any) -> Any:
     """Tensorpack keeps an image file in a list, as an array of bytes."""
-    if not isinstance(value, list | tuple) or not value or not isinstance(first := value[0], np.ndarray):
+    if type(value) not in _SEQUENCES or not value or not isinstance(first := value[0], np.ndarray):
         return value
     flat = first.dtype == np.uint8 and first.ndim > 0 and first.size == len(first)
     return [first.tobytes(), *value[1:]] if flat and is_image(first[:IMAGE_HEAD_BYTES].tobytes()) else value
@@ -119,6 +125,6 @@ def _is_picture(item: Any) -> bool:
 def _record(value: Any, names: list[str] | None) -> dict[Any, Any]:
     if names is None:
         return value if isinstance(value, dict) else {"value": value}
-    if not isinstance(value, list | tuple) or len(value) != len(names):
+    if type(value) not in _SEQUENCES or len(value) != len(names):
         raise NotPlainError(f"some of them are lists of {len(names)} items and some are not")
     return dict(zip(names, value, strict=True))

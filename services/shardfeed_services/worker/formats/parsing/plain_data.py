@@ -21,6 +21,7 @@ from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 
 _MAX_EXPANSION = 64  # through items that a pickle refers to more than once
+_UNCHECKED_BYTES = 4096  # lists of this length, nested as deep as msgpack allows, take 32 MiB
 _OBJECT_OPCODES = b"\x81\x92\x8f\x90\x91\x82\x83\x84\x97PQio"  # instances, sets, and values kept elsewhere
 _MALFORMED = (ValueError, TypeError, LookupError, OverflowError, AttributeError, struct.error)
 _NUMERIC = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
@@ -33,7 +34,7 @@ class NotPlainError(DataError):
 def unpickle(data: bytes | memoryview) -> Any:
     """The value of a binary pickle (protocols 1 to 5). DataError if it is damaged or is not plain."""
     try:
-        machine = _Machine(memoryview(data))
+        machine = _Machine(bytes(data))
         value = machine.run()
         if machine.shares:
             _check_expansion(value, _MAX_EXPANSION * len(data))
@@ -56,9 +57,10 @@ def unpack_msgpack(data: bytes | memoryview) -> Any:
 def _unpack(data: bytes | memoryview, raw: bool) -> Any:
     # The library allocates a list from its stated length, at each level of nesting. Skipping allocates nothing, and
     # proves that the items are really there.
-    checker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
-    checker.feed(data)
-    checker.skip()
+    if len(data) > _UNCHECKED_BYTES:
+        checker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+        checker.feed(data)
+        checker.skip()
     return msgpack.unpackb(data, raw=raw, strict_map_key=False, object_hook=_msgpack_array, ext_hook=_extension)
 
 
@@ -138,14 +140,21 @@ _GLOBALS: dict[str, Callable[..., Any]] = {
 _ARGUMENTS = {
     opcode: struct.Struct(layout)
     for layout, opcodes in {
-        "<B": b"\x80KCU\x8c\x8aqh",
+        "<B": b"CU\x8c\x8aqh",
         "<H": b"M",
         "<i": b"J",
         "<I": b"BTX\x8brj",
-        "<Q": b"\x8d\x8e\x96\x95",
+        "<Q": b"\x8d\x8e\x96",
         ">d": b"G",
     }.items()
     for opcode in opcodes
+}
+_SKIPPED = {0x80: 1, 0x95: 8}  # PROTO and FRAME, and the sizes of their arguments
+# Opcode -> what makes its value of the bytes that it counts: BINBYTES and Python 2's BINSTRING, BINUNICODE, LONG.
+_STRINGS: dict[int, Callable[[bytes], Any] | None] = {
+    **dict.fromkeys(b"CB\x8e\x96UT"),
+    **dict.fromkeys(b"\x8cX\x8d", bytes.decode),
+    **dict.fromkeys(b"\x8a\x8b", lambda data: int.from_bytes(data, "little", signed=True)),
 }
 _CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False, ord(")"): ()}
 
@@ -153,8 +162,8 @@ _CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False, ord(")"): ()}
 class _Machine:
     """Pickle's stack machine, less everything that makes objects. `pickletools` documents the opcodes."""
 
-    def __init__(self, data: memoryview) -> None:
-        self.data, self.at = data, 0
+    def __init__(self, data: bytes) -> None:
+        self.data = data
         self.shares = False
         self.stack: list[Any] = []
         self.marks: list[int] = []
@@ -162,43 +171,59 @@ class _Machine:
         self.encoded = 0
 
     def run(self) -> Any:
-        data, stack, memo = self.data, self.stack, self.memo
+        """The opcodes of which most pickles are made come first, since each test takes time."""
+        data, stack, memo, at = self.data, self.stack, self.memo, 0
+        push = stack.append
         argument: Any = None
         while True:
-            opcode = data[self.at]
-            self.at += 1
-            if layout := _ARGUMENTS.get(opcode):
-                (argument,) = layout.unpack_from(data, self.at)
-                self.at += layout.size
-            if opcode in b"\x94qr":  # MEMOIZE, BINPUT
-                slot = len(memo) if opcode == 0x94 else argument
-                memo[slot] = stack[-1]
-                if isinstance(stack[-1], _Unbuilt):
-                    stack[-1].slot = slot
-            elif opcode in b"KMJG":  # BININT, BINFLOAT
-                stack.append(argument)
-            elif opcode in b"\x80\x95":  # PROTO, FRAME
-                pass
-            elif opcode in b"\x8cX\x8d":  # BINUNICODE
-                stack.append(str(self.take(argument), "utf-8"))
-            elif opcode in b"CB\x8e\x96UT":  # BINBYTES, BYTEARRAY8, and Python 2's BINSTRING
-                stack.append(bytes(self.take(argument)))
+            opcode = data[at]
+            at += 1
+            if opcode == 0x94:  # MEMOIZE
+                memo[len(memo)] = top = stack[-1]
+                if type(top) is _Unbuilt:
+                    top.slot = len(memo) - 1
+            elif opcode == 0x4B:  # BININT1
+                push(data[at])
+                at += 1
+            elif opcode in _SKIPPED:
+                at += _SKIPPED[opcode]
             elif opcode == 0x2E:  # STOP
-                if self.at != len(data) or len(stack) != 1:
+                if at != len(data) or len(stack) != 1:
                     raise ValueError("it does not end with one value")
                 return stack[0]
+            elif opcode == 0x86:  # TUPLE2
+                push((stack.pop(-2), stack.pop()))
+            elif opcode in _ARGUMENTS:
+                layout = _ARGUMENTS[opcode]
+                (argument,) = layout.unpack_from(data, at)
+                at += layout.size
+                if opcode in _STRINGS:
+                    if len(part := data[at : at + argument]) < argument:
+                        raise ValueError(f"it claims {argument} bytes where {len(part)} are left")
+                    at += argument
+                    push(convert(part) if (convert := _STRINGS[opcode]) else part)
+                elif opcode in b"qr":  # BINPUT
+                    memo[argument] = top = stack[-1]
+                    if type(top) is _Unbuilt:
+                        top.slot = argument
+                elif opcode in b"MJG":  # BININT, BINFLOAT
+                    push(argument)
+                else:  # BINGET
+                    push(memo[argument])
+                    self.shares = True
+            elif opcode == 0x63:  # GLOBAL
+                module, name, _ = data[at : at + 512].split(b"\n", 2)
+                at += len(module) + len(name) + 2
+                push(_stand_in(module.decode(), name.decode()))
             else:
-                self.step(opcode, argument)
+                self.step(opcode)
 
-    def step(self, opcode: int, argument: Any) -> None:
+    def step(self, opcode: int) -> None:
         stack = self.stack
-        if opcode in b"\x85\x86\x87t":  # TUPLE
+        if opcode in b"\x85\x87t":  # TUPLE
             stack.append(tuple(self.pop(None if opcode == ord("t") else opcode - 0x84)))
         elif opcode == ord("("):  # MARK
             self.marks.append(len(stack))
-        elif opcode in b"hj":  # BINGET
-            stack.append(self.memo[argument])
-            self.shares = True
         elif opcode in _CONSTANTS:
             stack.append(_CONSTANTS[opcode])
         elif opcode in b"]}":  # EMPTY_LIST, EMPTY_DICT
@@ -209,10 +234,8 @@ class _Machine:
         elif opcode in b"su":  # SETITEM
             items = self.pop(2 if opcode == ord("s") else None)
             dict.update(stack[-1], zip(map(_key, items[::2]), items[1::2], strict=True))
-        elif opcode in b"\x8a\x8b":  # LONG
-            stack.append(int.from_bytes(self.take(argument), "little", signed=True))
-        elif opcode in b"c\x93":  # GLOBAL, STACK_GLOBAL
-            stack.append(_stand_in(*((self.line(), self.line()) if opcode == ord("c") else self.pop(2))))
+        elif opcode == 0x93:  # STACK_GLOBAL
+            stack.append(_stand_in(*self.pop(2)))
         elif opcode == ord("R"):  # REDUCE
             stack.append(self.call(*self.pop(2)))
         elif opcode == ord("b"):  # BUILD
@@ -232,15 +255,6 @@ class _Machine:
             if self.encoded > len(self.data):
                 raise NotPlainError("the pickle expands past its own size")
         return function(*arguments)
-
-    def take(self, size: int) -> memoryview:
-        if size > len(self.data) - self.at:
-            raise ValueError(f"it claims {size} bytes where {len(self.data) - self.at} are left")
-        self.at += size
-        return self.data[self.at - size : self.at]
-
-    def line(self) -> str:
-        return str(self.take(bytes(self.data[self.at : self.at + 256]).index(b"\n") + 1)[:-1], "utf-8")
 
     def pop(self, count: int | None) -> list[Any]:
         """The top `count` items, or those above the last mark."""
