@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -27,11 +27,11 @@ class Metadata:
     def __init__(self, root: Path, tables: Sequence[str], out: IndexWriter) -> None:
         require_pyarrow(root / tables[0])
         self._root, self._out, self._path = root, out, root / tables[0]
-        if len({os.path.dirname(name) for name in tables}) < len(tables):
+        if len({posixpath.dirname(name) for name in tables}) < len(tables):
             raise DataError(f"{root} has several metadata files in one folder, among {list(tables[:5])}; keep one")
         batches = self._read(tables[0]) if len(tables) == 1 else self._joined(tables)
         first = next(batches, None)
-        self._batches = chain([first], batches)
+        self._batches: Iterator[Any] = chain([first], batches)
         self.columns: list[str] = [] if first is None else first.schema.names
         self._images = {name: name.removesuffix(_NAME)[:-1] or "image" for name in self.columns if _names_files(name)}
         self._listed = array("q")
@@ -69,12 +69,12 @@ class Metadata:
         """With each path made relative to the root."""
         import pyarrow as pa
 
-        folder = os.path.dirname(table)
+        folder = posixpath.dirname(table)
         for batch in _batches(self._root / table, self._out):
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             for name in filter(_names_files, columns):
                 paths = (each and str(each).replace("\\", "/") for each in columns[name].to_pylist())
-                within = [os.path.normpath(f"./{folder}/{each}") if each else None for each in paths]
+                within = [posixpath.normpath(f"./{folder}/{each}") if each else None for each in paths]
                 columns[name] = pa.array(within, pa.string())
             yield pa.RecordBatch.from_pydict(columns, metadata=batch.schema.metadata)
 

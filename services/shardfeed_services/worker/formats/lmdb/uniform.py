@@ -43,7 +43,7 @@ class Uniform:
         if not names or set(map(len, records)) != {len(names)} or not all(_is_plain_name(name) for name in names):
             raise NotUniformError
         for name in names:
-            column = [record.get(name) for record in records]
+            column: list[Any] = [record.get(name) for record in records]
             kinds = set(map(type, column))
             if len(kinds) > 1:
                 raise NotUniformError
