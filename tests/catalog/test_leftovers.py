@@ -194,3 +194,21 @@ def test_what_is_not_read_is_named_with_the_way_in(tmp_path, name):
         with pytest.raises(DataError, match=words) as caught:
             scan(path)
         assert "damaged" not in str(caught.value)
+
+
+def test_tables_beside_other_data_are_told_from_tables_that_are_the_data(tmp_path):
+    for folder in ("tars", "tokens", "images", "sheet"):
+        put(tmp_path / folder / "ids.csv", "id,x\n0,7\n")
+    write_tar(tmp_path / "tars/0.tar", [("0.jpg", png(0))])
+    put(tmp_path / "tokens/a.bin", bytes(8))
+    put(tmp_path / "lines/0.jsonl", '{"x": 1}\n')
+    for name in ("images/0", "images/1", "lines/preview", "sheet/pictures/0", "sheet/pictures/1"):
+        put(tmp_path / f"{name}.png", png(0))
+    assert [scan(tmp_path / it).format for it in ("tars", "images", "lines")] == ["webdataset", "imagefolder", "jsonl"]
+    assert scan(tmp_path / "tokens", dtype="uint16", length=2).format == "tokens"
+    with pytest.raises(DataError, match=r"ids\.csv, register that, with files="):
+        scan(tmp_path / "sheet")
+    assert scan(tmp_path / "sheet", files={"image": "pictures/{id}.png"})["image"] == [png(0)]
+    put(tmp_path / "lines/1.jsonl", "version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(DataError, match="Git LFS"):
+        scan(tmp_path / "lines")

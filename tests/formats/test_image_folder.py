@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardfeed.errors import AccessError, DataError
-from shardfeed.schema.nulls import NULL
 from tests.formats.making import picture, plain, png, sample, write_images, write_tar
-from tests.formats.scanning import Bad, scan
+from tests.formats.scanning import scan
 
 
 def test_torchvisions_sample_folder():
@@ -132,7 +131,7 @@ def test_files_beside_most_images_are_fields(tmp_path):
         (tmp_path / f"{stem}.png.json").write_text(json.dumps({"n": number}))
         np.save(tmp_path / f"{stem}.npy", [number])
     found = scan(tmp_path, parse=["json"])
-    assert found["txt"] == ["é" * 400, Bad(NULL), ""]
+    assert found["txt"] == ["é" * 400, None, ""]
     assert (plain(found["json.n"]), plain(found["npy"]), plain(found["label"])) == (
         [0, 1, 2],
         [[0], [1], [2]],

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -165,13 +166,17 @@ class _Finder:
                 known.setdefault(format_.name, {})[probe.path] = probe.resolved
                 if format_.found_in_folders:
                     families.update(_families(probe.path), map(_numberless, probe.names[:8]))
-        names = _main_formats(known)
+        names = _main_formats(known, self._options)
         if len(names) > 1:
             examples = " and ".join(f"{name} ({next(iter(known[name]))})" for name in names)
             raise DataError(f"{subject} holds several formats: {examples}; give a narrower path, or format=")
+        # Such extensions as .json are too common to mark a shard, and Spark writes empty parts of text.
+        numbered = {_numberless(path.name) for name in names for path in known[name]}
         for path in unknown:
-            if not families.isdisjoint(_families(path)) or (
-                not names and self._probe(path).head.startswith(LFS_POINTER)
+            if (
+                not families.isdisjoint(_families(path))
+                or (_numberless(path.name) in numbered and self._probe(path).size)
+                or (not names and self._probe(path).head.startswith(LFS_POINTER))
             ):
                 raise refusal(self._probe(path))
         _refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
@@ -222,9 +227,11 @@ def _matching(folder: Probe, pattern: str) -> list[str]:
     return swept if swept or _WILDCARD.match(pattern) else fnmatch.filter(folder.names, pattern)
 
 
-def _main_formats(known: dict[str, dict[Path, str]]) -> list[str]:
+def _main_formats(known: dict[str, dict[Path, str]], options: dict[str, Any]) -> list[str]:
     """Less those that only lie beside the data, as img2dataset's 00000.parquet describes its 00000.tar."""
     names = [name for name in known if format_named(name).found_in_folders] or list(known)
+    given = options.keys() - {"max_expansion"}
+    names = [name for name in names if given <= {it.name for it in fields(format_named(name).options)}] or names
     stems = {name: {(path.parent, path.name.partition(".")[0]) for path in known[name]} for name in names}
     archives = {stem for name in _ARCHIVES for stem in stems.get(name, ())}
     return [name for name in names if name in _ARCHIVES or not stems[name] <= archives]

@@ -64,6 +64,7 @@ _KINDS = (
         (".json",),
     ),
 )
+_OURS = (".npz", ".mds.bz2")
 _ANY_START = re.compile(b"|".join(kind.start for kind in _KINDS if not kind.suffixes), re.DOTALL)
 _ANY_SUFFIX = tuple(suffix for kind in _KINDS for suffix in kind.suffixes)
 
@@ -71,7 +72,7 @@ _ANY_SUFFIX = tuple(suffix for kind in _KINDS for suffix in kind.suffixes)
 def foreign_kind(probe: Probe) -> str | None:
     """What a file is and the way in, as the rest of a sentence, if it is of a well-known kind that is not read."""
     name = probe.path.name.lower()
-    if probe.size and (name.endswith(_ANY_SUFFIX) or _ANY_START.match(probe.head)) and not name.endswith(".npz"):
+    if probe.size and (name.endswith(_ANY_SUFFIX) or _ANY_START.match(probe.head)) and not name.endswith(_OURS):
         for kind in _KINDS:
             if name.endswith(kind.suffixes or "") and re.match(kind.start, probe.head, re.DOTALL):
                 return f"is {kind.name}, which Shardfeed does not read; {kind.way_in}"

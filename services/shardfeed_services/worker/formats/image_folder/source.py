@@ -71,6 +71,8 @@ class ImageFolder(Format[ImageFolderOptions]):
     def recognises(self, probe: Probe, options: Mapping[str, Any]) -> bool:
         """A few previews beside the shards or tables of another format do not make an image folder."""
         entries = list(islice(_some_names(probe), _NAMES_TO_RECOGNISE))
+        if "files" in options and set(METADATA_NAMES).isdisjoint(probe.names):  # then a sheet here is meant
+            return False
         images = [(folder, name) for folder, name in entries if is_image_name(name)]
         if len(images) >= _IMAGES_BEYOND_DOUBT:
             return True
