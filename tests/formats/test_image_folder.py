@@ -188,3 +188,9 @@ def test_upright_is_an_option_of_folders_and_tars(tmp_path):
             False,
             True,
         ]
+
+
+def test_one_folder_that_only_wraps_the_images_is_no_class(tmp_path):
+    found = scan(write_images(tmp_path, ["celeba/0.png", "celeba/1.png"]))
+    assert (list(found.fields), len(found)) == (["image"], 2)
+    assert "classes=['celeba']" in found.notes[0]

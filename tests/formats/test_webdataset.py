@@ -209,3 +209,17 @@ def test_any_names_and_damage_give_samples_or_a_data_error(tmp_path):
             assert len(scan(tmp_path / "a.tar")) <= len(names)
         except DataError as error:
             assert "cannot be read as" not in str(error), names
+
+
+@pytest.mark.parametrize("style", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_many_small_members_are_listed_as_tarfile_lists_them(tmp_path, style):
+    rng = random.Random(0)
+    members = [(f"{n}.bin", rng.randbytes(rng.choice([0, 1, 512, 3000]))) for n in range(1500)]
+    members[700] = ("x" * 200 + ".bin", b"long")
+    members[900] = ("inner.bin", write_tar(tmp_path / "inner.tar", members[:3]).read_bytes())
+    path = write_tar(tmp_path / "a.tar", members, style)
+    found = scan(path)
+    assert [(f"{key}.bin", data) for key, data in zip(found.keys, found["bin"], strict=True)] == members
+    path.write_bytes(path.read_bytes().replace(b"300.bin", b"301.bin"))
+    with pytest.raises(DataError, match="checksum is wrong"):
+        scan(path)

@@ -48,7 +48,7 @@ SERVERS = {
     "shardfeed_services.worker.formats.arrow.parquet._PARQUET_ROWS": 7,
     "shardfeed_services.worker.formats.parsing.windows._MAX_ROWS": 6,
     "shardfeed_services.worker.formats.megatron._BLOCK_SEQUENCES": 9,
-    "shardfeed_services.worker.formats.webdataset._BLOCK_SAMPLES": 4,
+    "shardfeed_services.worker.formats.parsing.tar_samples._BLOCK_SAMPLES": 4,
     "shardfeed_services.worker.index.blobs.SPILL_BYTES": 96,
     "shardfeed_services.worker.index.blobs.CHUNK_BYTES": 64,
     "shardfeed_services.worker.index.columns.CHUNK_ROWS": 8,

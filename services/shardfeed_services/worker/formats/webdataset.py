@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,11 +13,10 @@ from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing import tar
 from shardfeed_services.worker.formats.parsing.compression import inflated_head, unpack
 from shardfeed_services.worker.formats.parsing.members import Members, check_parse, turn_upright
-from shardfeed_services.worker.formats.parsing.tar_samples import IrregularError, Keyed, TarSamples
+from shardfeed_services.worker.formats.parsing.tar_samples import IrregularError, TarSamples
 from shardfeed_services.worker.formats.parsing.windows import read_windows
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
-_BLOCK_SAMPLES = 512
 _BUFFER_BYTES = 32 << 10
 
 
@@ -56,22 +55,18 @@ def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
     with file.new_stream(_BUFFER_BYTES) as stream:
         reader, samples = _Reader(file, stream), TarSamples(file, stream, options.rename, out)
         notes = len(out.notes)
-        try:
-            _add(samples.regular(), Members(reader, out, options.parse, options.rename), out)
-        except IrregularError:
+        for way in samples.ways():
+            with suppress(IrregularError):
+                members = Members(reader, out, options.parse, options.rename, samples.optional)
+                for keys, columns in way():
+                    out.keys(keys)
+                    members.add(columns, len(keys))
+                members.close()
+                break
             out.restart()
             del out.notes[notes:]
-            surveyed = samples.surveyed()
-            _add(surveyed, Members(reader, out, options.parse, options.rename, samples.optional), out)
     if options.upright:
         turn_upright(out)
-
-
-def _add(samples: Iterator[Keyed], members: Members, out: IndexWriter) -> None:
-    while block := list(islice(samples, _BLOCK_SAMPLES)):
-        out.keys([key for key, _ in block])
-        members.add([sample for _, sample in block])
-    members.close()
 
 
 @dataclass

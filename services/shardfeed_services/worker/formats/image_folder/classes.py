@@ -38,8 +38,8 @@ def is_from_img2dataset(path: Path, found: Survey, out: IndexWriter) -> bool:
     return all(map(str.isdigit, filled)) and any(out.file(path / mark) for mark in marks)
 
 
-def classes_of(path: Path, found: Survey) -> tuple[str, ...]:
-    """The subfolders, or a DataError if labels that were made from them would mean nothing."""
+def classes_of(path: Path, found: Survey) -> tuple[str, ...] | None:
+    """The subfolders, or None if one only wraps the images. DataError if they are no classes and may hide labels."""
     filled, loose = list(found.firsts), len(found.top.images)
     refuse_splits(path, filled)
     ways = f"pass labels=False to take all the images, or classes={filled[:8]} if these really are the classes"
@@ -50,6 +50,8 @@ def classes_of(path: Path, found: Survey) -> tuple[str, ...]:
     alone = len(filled) == 1 and (len(found.counts) == 1 or found.with_other_files - {*filled})
     if wrappers or alone:
         sheets = [name for name in found.top.others if name.endswith((".csv", ".tsv", ".jsonl", ".txt"))]
+        if len(found.counts) == 1 and not (found.nested or sheets):
+            return None
         sheet = f"If the labels are in a table such as {sheets[0]}, register that, with files=. " if sheets else ""
         raise DataError(
             f"{path} has its images in {(wrappers or filled)[0]!r}, which is no class. {sheet}"

@@ -29,7 +29,7 @@ from shardfeed_services.worker.formats.image_folder.tree import (
     walk,
 )
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
-from shardfeed_services.worker.formats.parsing.members import Members, Sample, check_parse, turn_upright
+from shardfeed_services.worker.formats.parsing.members import Members, Sample, check_parse, columns_of, turn_upright
 from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.index.images import is_image_name
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
@@ -129,6 +129,8 @@ def _add_found(path: Path, found: Survey, extensions: list[str], options: ImageF
     classes = options.classes
     if classes is None and options.labels and found.firsts and not class_folders.is_from_img2dataset(path, found, out):
         classes = class_folders.classes_of(path, found)
+        if classes is None:
+            out.note(f"the one subfolder is no class, so there are no labels; classes={[*found.firsts]} makes it one")
     image = out.field(pb.Field(name="image", kind=pb.Field.IMAGE))
     beside = _Beside(extensions, options.parse, out)
     if classes is None:
@@ -228,5 +230,5 @@ class _Beside:
 
     def _flush(self) -> None:
         if self._samples:
-            self._members.add(self._samples)
+            self._members.add(columns_of(self._samples), len(self._samples))
         self._samples, self._paths = [], {}

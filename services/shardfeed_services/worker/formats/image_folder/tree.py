@@ -48,6 +48,8 @@ class Survey:
     counts: dict[str, int] = field(default_factory=dict)
     firsts: dict[str, str] = field(default_factory=dict)
     with_other_files: set[str] = field(default_factory=set)
+    nested: bool = False
+    """Whether any image lies more than one folder down."""
     beside: Counter[str] = field(default_factory=Counter)
     others: Counter[str] = field(default_factory=Counter)
     metadata: list[str] = field(default_factory=list)
@@ -68,6 +70,7 @@ def survey(root: Path, out: IndexWriter) -> Survey:
             found.counts[folder] += len(listing.images)
             if listing.images:
                 found.firsts.setdefault(folder, listing.images[0])
+                found.nested |= listing.prefix != f"{folder}/"
             if listing.others:
                 found.with_other_files.add(folder)
     return found

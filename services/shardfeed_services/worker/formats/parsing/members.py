@@ -21,7 +21,7 @@ from shardfeed_services.worker.formats.parsing.compression import inflate
 from shardfeed_services.worker.formats.parsing.plain_data import unpack_msgpack, unpickle
 from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS, IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.records import Bad, Located, Records
-from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
+from shardfeed_services.worker.index.writer import MAX_FIELDS, FieldWriter, IndexWriter
 
 MAX_DECODED_BYTES = 256 << 20
 """Of one member that is inflated or parsed during the scan."""
@@ -67,6 +67,15 @@ def turn_upright(out: IndexWriter) -> None:
         writer.field.upright = writer.field.kind == pb.Field.IMAGE
 
 
+def columns_of(samples: Sequence[Sample]) -> dict[str, Ints]:
+    """What `Members.add` takes."""
+    names = dict.fromkeys(chain.from_iterable(samples))
+    if len(names) > MAX_FIELDS:
+        raise LimitError(f"the samples have more than the limit of {MAX_FIELDS} fields, such as {[*names][:5]}")
+    places = ((name, chain.from_iterable([sample.get(name, MISSING) for sample in samples])) for name in names)
+    return {name: np.fromiter(each, np.int64, 3 * len(samples)).reshape(-1, 3) for name, each in places}
+
+
 def is_typed(name: str) -> bool:
     """Whether a member's name says that it holds text, a number, an array or a structure."""
     return _extension(name) in (*_INTEGERS, *_TEXTS, *_PARSERS, "npy")
@@ -99,21 +108,18 @@ class Members:
         self._records = Records(out)
         self._count = 0
 
-    def add(self, samples: list[Sample]) -> None:
-        """Appends samples."""
-        for name in dict.fromkeys(chain.from_iterable(samples)):
+    def add(self, columns: Mapping[str, Ints], count: int) -> None:
+        """Appends `count` samples. A field's column has a `Place` for each; one that all of them lack needs none."""
+        for name, places in columns.items():
             if name not in self._plain and name not in self._decoded:
-                self._declare(name, next(sample[name] for sample in samples if name in sample))
+                self._declare(name, places[(places[:, 1] != MISSING[1]).argmax()].tolist())
         for name, writer in self._plain.items():
-            places = chain.from_iterable([sample.get(name, MISSING) for sample in samples])
-            self._add_plain(writer, np.fromiter(places, np.int64, 3 * len(samples)).reshape(-1, 3))
-        self._count += len(samples)
-        if self._decoded:
-            self._records.count = self._count - len(samples)
-            for sample in samples:
-                self._records.add(
-                    {name: self._decode(name, at) for name, at in sample.items() if name in self._decoded}
-                )
+            self._add_plain(writer, columns[name] if name in columns else np.tile(MISSING, (count, 1)))
+        decoded = {name: list(map(tuple, places.tolist())) for name, places in columns.items() if name in self._decoded}
+        self._records.count = self._count
+        for row in range(count if decoded else 0):
+            self._records.add({name: self._decode(name, at[row]) for name, at in decoded.items() if at[row] != MISSING})
+        self._records.count = self._count = self._count + count
 
     def close(self) -> None:
         """Completes the fields."""

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from shardfeed.arrays import Array, Bools
 from shardfeed.errors import DataError
 
 BLOCK = 512
@@ -18,6 +19,8 @@ _MAX_EXTENSION_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
 _HEADERS_AT_ONCE = 1024
+_BYTES_AT_ONCE = 2 << 20
+_SMALL_MEMBER_BYTES = 16 << 10  # past this, it is quicker to read only the headers
 _FILES, _PAX, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"xX", b"xXgLK", b"123456"
 _PLAIN, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"012S"
 _LONG = {ord("L"): b"path", ord("K"): b"linkpath"}
@@ -40,10 +43,17 @@ def is_header(block: bytes) -> bool:
 def members(stream: BinaryIO, length: int, name: str) -> Iterator[list[Member]]:
     """The regular files and the links, some at a time. The caller may move `stream` between the lists."""
     seek, read = stream.seek, stream.read
-    at, closed = 0, False
+    at, closed, close_together = 0, False, True
     overrides: dict[bytes, bytes] = {}
     while not closed:
-        found: list[Member] = []
+        if close_together and not overrides:
+            seek(at)
+            found, end = _plain_members(read(_BYTES_AT_ONCE), at)
+            if len(found) >= _BYTES_AT_ONCE // _SMALL_MEMBER_BYTES:
+                yield found
+                at = end
+                continue
+        found, first = [], at
         headers: dict[int, bytes] = {}
         try:
             for _ in range(_HEADERS_AT_ONCE):
@@ -82,6 +92,7 @@ def members(stream: BinaryIO, length: int, name: str) -> Iterator[list[Member]]:
             raise _damaged(name, at, str(error)) from None
         finally:  # a wrong checksum comes first, since it explains whatever else went wrong
             _check_sums(headers, name)
+        close_together = at - first < len(found) * _SMALL_MEMBER_BYTES
         yield found
     seek(at)
     # An unfinished download has zeros where members belong.
@@ -96,14 +107,46 @@ def _damaged(name: str, at: int, cause: str) -> DataError:
     return DataError(f"{name} has a damaged tar header at byte {at}: {cause}; {_AGAIN}")
 
 
-def _check_sums(headers: dict[int, bytes], name: str) -> None:
-    """Nearly all writers state a sum as six digits. Any other header is checked alone."""
-    blocks = np.frombuffer(b"".join(headers.values()), np.uint8).reshape(-1, BLOCK)
+def _plain_members(data: bytes, at: int) -> tuple[list[Member], int]:
+    """The members at the start of `data`, which lies at `at`, up to the first that is unusual; and where they end.
+
+    All blocks that look like headers are parsed at once. They count for as long as each leads to the next.
+    """
+    blocks = np.frombuffer(data, np.uint8, len(data) // BLOCK * BLOCK).reshape(-1, BLOCK)
+    rows = np.flatnonzero(blocks[:, 257:261].view("S4")[:, 0] == b"usta")
+    headers = blocks[rows]
+    digits = headers[:, 124:135] - np.uint8(ord("0"))
+    sizes = digits.astype(np.int64) @ 8 ** np.arange(10, -1, -1)
+    ends = rows + 1 + (sizes + BLOCK - 1) // BLOCK
+    files, pax = headers[:, 156] == _PLAIN, headers[:, 156] == _PAX[0]
+    good = (rows == np.r_[0, ends[:-1]]) & (ends <= len(blocks)) & (files | (pax & (ends == rows + 2)))
+    good &= (digits < 8).all(1) & ((headers[:, 135] | 32) == 32) & (headers[:, 345] == 0) & ~_doubtful_sums(headers)
+    taken = np.logical_and.accumulate(good)
+    files &= taken
+    paths = headers[files, :100].view("S100")[:, 0].tolist()
+    if not paths or b"\0" in b"".join(paths) or _matters(blocks[rows[pax & taken] + 1].tobytes()):
+        return [], at
+    found = zip(paths, (at + (rows[files] + 1) * BLOCK).tolist(), sizes[files].tolist(), strict=True)
+    return list(found), at + int(ends[files][-1]) * BLOCK
+
+
+def _matters(pax: bytes) -> bool:
+    """Most PAX headers hold only times."""
+    return b"path=" in pax or b"size=" in pax
+
+
+def _doubtful_sums(blocks: Array) -> Bools:
+    """Nearly all writers state a header's sum as six digits. Any other header has to be checked alone."""
     stated = blocks[:, 148:156]
-    sums = blocks.sum(1, np.uint32) - stated.sum(1, np.uint32) + 8 * ord(" ")
+    sums = blocks.reshape(-1, 2, 256).sum(2, np.uint16).sum(1, np.uint32) - stated.sum(1, np.uint32) + 8 * ord(" ")
     digits = (sums[:, None] >> np.arange(15, -1, -3) & 7) + ord("0")
-    doubtful = (stated[:, :6] != digits).any(1) | (stated[:, 6] != 0)
-    for at in np.fromiter(headers, np.int64)[doubtful].tolist():
+    doubtful: Bools = (stated[:, :6] != digits).any(1) | (stated[:, 6] != 0)
+    return doubtful
+
+
+def _check_sums(headers: dict[int, bytes], name: str) -> None:
+    blocks = np.frombuffer(b"".join(headers.values()), np.uint8).reshape(-1, BLOCK)
+    for at in np.fromiter(headers, np.int64)[_doubtful_sums(blocks)].tolist():
         if not is_header(headers[at]):
             raise _damaged(name, at, "its checksum is wrong") from None
 
@@ -120,7 +163,7 @@ def _member(header: bytes, overrides: dict[bytes, bytes], start: int, size: int)
 def _overrides(kind: int, data: bytes) -> dict[bytes, bytes]:
     """What an extension says of the member after it."""
     if kind in _PAX:
-        return _pax(data) if b"path=" in data or b"size=" in data else {}  # most hold only times
+        return _pax(data) if _matters(data) else {}
     return {_LONG[kind]: data.rstrip(b"\0")} if kind in _LONG else {}
 
 

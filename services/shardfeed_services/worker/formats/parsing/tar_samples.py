@@ -1,43 +1,50 @@
 """Groups a tar's members into samples.
 
-In most tars, each run of members with one key has the same fields, and one pass reads them. Any other tar is surveyed
-first, so that what is odd in it can be told from what is usual.
+There are three ways, each slower and more general than the one before, and all give the same samples. In most tars
+the same extensions come round in the same order. In others, at least each sample has the same fields. Any other tar is
+surveyed first, so that what is odd in it can be told from what is usual.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from itertools import combinations
+from itertools import islice, takewhile
 from typing import BinaryIO
 
+import numpy as np
+
+from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.base import SPARE_SUFFIXES
 from shardfeed_services.worker.formats.parsing import tar
-from shardfeed_services.worker.formats.parsing.members import REPEATED, Place, Sample, is_typed
-from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
+from shardfeed_services.worker.formats.parsing.members import REPEATED, Place, Sample, columns_of, is_typed
+from shardfeed_services.worker.formats.parsing.tar_census import Census, Keyed
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
 
-Keyed = tuple[bytes, Sample]
+Block = tuple[list[bytes], dict[str, Ints]]
+"""Keys, and what `Members.add` takes."""
 _Run = tuple[bytes, list[tuple[str, Place]]]
 
 _PAPERS = (b"README", b"LICENSE")
 _NO_PLAIN_KEY = (b"/", *_PAPERS)
+_ODD_KEYS = (b"\0\0", b"\0__", *(end + b"\0" for end in _NO_PLAIN_KEY))
+_DOTTED_KEY = re.compile(rb"\.[^/\0]*\0")
 _METADATA = re.compile(rb"__[^/]*__($|/)")
 _ABOUT_THE_REST = re.compile(
     rb"(.*/)?_?(meta(data)?|manifest|(dataset_?)?info|index|stats|config|labels|classes|readme|license|thumbs)", re.I
 )
 _ARCHIVES = {"tar", "tgz", "tar.gz"}
 _FEW_STRAYS = 16
+_BLOCK_SAMPLES = 512
 
 
 class IrregularError(Exception):
-    """The tar has to be surveyed."""
+    """The tar has to be read in the next way."""
 
 
 class TarSamples:
-    """`regular` may be tried first. After a survey, `optional` has the fields that most samples lack."""
+    """After a survey, `optional` has the fields that most samples lack."""
 
     def __init__(self, file: OpenFile, stream: BinaryIO, rename: Mapping[str, str], out: IndexWriter) -> None:
         self.optional: set[str] = set()
@@ -45,7 +52,47 @@ class TarSamples:
         self._names: dict[bytes, str] = {}
         self._linked: set[bytes] = set()
 
-    def regular(self) -> Iterator[Keyed]:
+    def ways(self) -> list[Callable[[], Iterator[Block]]]:
+        """To be tried in turn, until one raises no IrregularError."""
+        return [self._periodic, lambda: _blocks(self._regular()), lambda: _blocks(self._surveyed())]
+
+    def _periodic(self) -> Iterator[Block]:
+        ends: dict[str | None, bytes] = {}
+        waiting: list[tar.Member] = []
+        for some in self._members():
+            waiting += some
+            if not ends and waiting:
+                key = self._split(waiting[0][0])[0]
+                first = list(takewhile(re.compile(re.escape(key + b".")).match, (path for path, _, _ in waiting)))
+                ends = {self._split(path)[1]: path[len(key) :] for path in first}
+                if not 0 < len(ends) == len(first) < MAX_FIELDS or None in ends or b"/" in b"".join(ends.values()):
+                    raise IrregularError
+                self._refuse_archives({*map(str, ends)})
+            if whole := len(waiting) - len(waiting) % max(len(ends), 1):
+                yield self._periodic_block(waiting[:whole], ends)
+                del waiting[:whole]
+        if waiting:
+            raise IrregularError
+
+    def _periodic_block(self, members: list[tar.Member], ends: dict[str | None, bytes]) -> Block:
+        paths, offsets, sizes = zip(*members, strict=True)
+        period, cut = len(ends), len(next(iter(ends.values())))
+        keys = [path[:-cut] for path in paths[::period]]
+        joined = b"\0" + b"\0".join(keys) + b"\0"
+        if tar.LINK in sizes or any(mark in joined for mark in _ODD_KEYS) or _DOTTED_KEY.search(joined):
+            raise IrregularError
+        for at, end in enumerate(ends.values()):
+            if b"\0".join(paths[at::period]) != (end + b"\0").join(keys) + end:
+                raise IrregularError
+        places = np.stack([np.full(len(paths), self._file.number), offsets, sizes], 1)
+        return keys, {str(name): places[at::period] for at, name in enumerate(ends)}
+
+    def _members(self) -> Iterator[list[tar.Member]]:
+        for some in tar.members(self._stream, self._file.size, self._file.name):
+            self._out.progress(self._stream.tell(), self._file.size)
+            yield some
+
+    def _regular(self) -> Iterator[Keyed]:
         """The samples, up to an IrregularError unless all have the same fields."""
         usual = None
         for key, members in self._runs():
@@ -59,24 +106,24 @@ class TarSamples:
         if self._linked:
             raise IrregularError
 
-    def surveyed(self) -> Iterator[Keyed]:
+    def _surveyed(self) -> Iterator[Keyed]:
         """The samples of any tar."""
-        census = _Census(self._samples())  # this pass finds the targets of hard links, too
+        census = Census(self._samples())  # this pass finds the targets of hard links, too
         if self._linked:
-            census = _Census(self._samples())
+            census = Census(self._samples())
         passes: Callable[[], Iterator[Keyed]] = self._samples
         if not census.has_universal:  # as in a tar that was not sorted by name
             passes = _regrouped(passes()).__iter__
-            census = _Census(passes())
+            census = Census(passes())
         if census.has_dotted:
             passes = _regrouped(self._split_later(passes(), census)).__iter__
-            census = _Census(passes())
+            census = Census(passes())
         joined = census.image_names()
         if joined:
             self._out.note(f"images with several extensions share a field: {joined}")
             census.rename(joined)
         self._refuse_archives(census.usual)
-        self.optional = census.fields.keys() - census.usual
+        self.optional |= census.fields.keys() - census.usual
         renamed = ((key, {joined.get(name, name): at for name, at in sample.items()}) for key, sample in passes())
         return self._without_strays(renamed if joined else passes(), census)
 
@@ -86,8 +133,7 @@ class TarSamples:
         targets: dict[bytes, tuple[int, int]] = {}
         current = None
         run: list[tuple[str, Place]] = []
-        for some in tar.members(self._stream, self._file.size, self._file.name):
-            self._out.progress(self._stream.tell(), self._file.size)
+        for some in self._members():
             for path, offset, size in some:
                 if size == tar.LINK:
                     if not offset:
@@ -141,7 +187,7 @@ class TarSamples:
             else:
                 yield key, {name: each[0] if len(each) == 1 else REPEATED for name, each in places.items()}
 
-    def _split_later(self, samples: Iterator[Keyed], census: _Census) -> Iterator[Keyed]:
+    def _split_later(self, samples: Iterator[Keyed], census: Census) -> Iterator[Keyed]:
         """Moves what is no part of a field's name into the key: "a.v2.jpg" among "b.jpg" is the "jpg" of "a.v2"."""
         for key, sample in samples:
             groups: dict[str, Sample] = {}
@@ -160,7 +206,7 @@ class TarSamples:
                     own.update({f"{start}.{field}": place for field, place in groups.pop(start).items()})
             yield from ((key + f".{start}".encode() * bool(start), group) for start, group in groups.items() if group)
 
-    def _without_strays(self, samples: Iterator[Keyed], census: _Census) -> Iterator[Keyed]:
+    def _without_strays(self, samples: Iterator[Keyed], census: Census) -> Iterator[Keyed]:
         strays = sum(count for names, count in census.kinds.items() if census.usual.isdisjoint(names))
         few = strays <= max(_FEW_STRAYS, census.count // 100) and 2 * strays < census.count
         spare = {name for name in self.optional if f".{name}".endswith(SPARE_SUFFIXES)}
@@ -187,65 +233,9 @@ class TarSamples:
             )
 
 
-class _Census:
-    """How many samples have each set of fields. A field that half of them have is usual."""
-
-    def __init__(self, samples: Iterator[Keyed]) -> None:
-        self.kinds = Counter(frozenset(sample) for _, sample in samples)
-        self._total()
-
-    def rename(self, names: Mapping[str, str]) -> None:
-        kinds, self.kinds = self.kinds, Counter()
-        for kind, count in kinds.items():
-            self.kinds[frozenset(names.get(name, name) for name in kind)] += count
-        self._total()
-
-    @property
-    def has_universal(self) -> bool:
-        return self.count in self.fields.values()
-
-    @property
-    def has_dotted(self) -> bool:
-        return any(self.split(name)[0] for name in self.fields)
-
-    def is_rare(self, name: str) -> bool:
-        return self.fields[name] <= max(1, self.count // 1000)
-
-    def split(self, name: str) -> tuple[str, str]:
-        """What of a field's name belongs to the key, and the rest."""
-        if name not in self.usual:
-            parts = name.split(".")
-            for at in range(1, len(parts)):
-                if ".".join(parts[at:]) in self.usual:
-                    return ".".join(parts[:at]), ".".join(parts[at:])
-            if not self.usual and (at := len(parts) - 1 - (parts[-1] == "gz")) > 0:
-                return ".".join(parts[:at]), ".".join(parts[at:])
-        return "", name
-
-    def image_names(self) -> dict[str, str]:
-        """New names for the image fields that differ only in their extension, and that no sample has together."""
-        images = sorted(
-            (name.rpartition(".")[0], IMAGE_EXTENSIONS.index(extension), name)
-            for name in self.fields
-            if (extension := name.rpartition(".")[2]) in IMAGE_EXTENSIONS
-        )[:MAX_FIELDS]
-        joined: dict[str, str] = {}
-        for (start, _, first), (other_start, _, other) in combinations(images, 2):
-            if start == other_start and first not in joined and other not in joined:
-                group = {first, *(name for name, target in joined.items() if target == first)}
-                if not any(other in kind and group & kind for kind in self.kinds):
-                    joined[other] = first
-        return joined
-
-    def _total(self) -> None:
-        self.count = self.kinds.total()
-        self.fields: Counter[str] = Counter()
-        for kind, count in self.kinds.items():
-            self.fields.update(dict.fromkeys(kind, count))
-        self.commonest = max(self.kinds, key=lambda kind: (self.kinds[kind], len(kind)), default=frozenset())
-        # Names that make too many fields to serve are numbers or hashes, as in "cat.1.jpg".
-        usual = {name for name, count in self.fields.items() if 2 * count + ("." not in name) > self.count}
-        self.usual = usual if len(usual) <= MAX_FIELDS else set()
+def _blocks(samples: Iterator[Keyed]) -> Iterator[Block]:
+    while block := list(islice(samples, _BLOCK_SAMPLES)):
+        yield [key for key, _ in block], columns_of([sample for _, sample in block])
 
 
 def _regrouped(parts: Iterator[Keyed]) -> list[Keyed]:

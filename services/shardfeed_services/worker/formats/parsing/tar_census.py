@@ -1,0 +1,74 @@
+"""What is usual in a tar whose samples differ."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+from shardfeed_services.worker.formats.parsing.members import Sample
+from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
+from shardfeed_services.worker.index.writer import MAX_FIELDS
+
+Keyed = tuple[bytes, Sample]
+
+
+class Census:
+    """How many samples have each set of fields. A field that half of them have is usual."""
+
+    def __init__(self, samples: Iterator[Keyed]) -> None:
+        self.kinds = Counter(frozenset(sample) for _, sample in samples)
+        self._total()
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        kinds, self.kinds = self.kinds, Counter()
+        for kind, count in kinds.items():
+            self.kinds[frozenset(names.get(name, name) for name in kind)] += count
+        self._total()
+
+    @property
+    def has_universal(self) -> bool:
+        return self.count in self.fields.values()
+
+    @property
+    def has_dotted(self) -> bool:
+        return any(self.split(name)[0] for name in self.fields)
+
+    def is_rare(self, name: str) -> bool:
+        return self.fields[name] <= max(1, self.count // 1000)
+
+    def split(self, name: str) -> tuple[str, str]:
+        """What of a field's name belongs to the key, and the rest."""
+        if name not in self.usual:
+            parts = name.split(".")
+            for at in range(1, len(parts)):
+                if ".".join(parts[at:]) in self.usual:
+                    return ".".join(parts[:at]), ".".join(parts[at:])
+            if not self.usual and (at := len(parts) - 1 - (parts[-1] == "gz")) > 0:
+                return ".".join(parts[:at]), ".".join(parts[at:])
+        return "", name
+
+    def image_names(self) -> dict[str, str]:
+        """New names for the image fields that differ only in their extension, and that no sample has together."""
+        images = sorted(
+            (name.rpartition(".")[0], IMAGE_EXTENSIONS.index(extension), name)
+            for name in self.fields
+            if (extension := name.rpartition(".")[2]) in IMAGE_EXTENSIONS
+        )[:MAX_FIELDS]
+        joined: dict[str, str] = {}
+        for (start, _, first), (other_start, _, other) in combinations(images, 2):
+            if start == other_start and first not in joined and other not in joined:
+                group = {first, *(name for name, target in joined.items() if target == first)}
+                if not any(other in kind and group & kind for kind in self.kinds):
+                    joined[other] = first
+        return joined
+
+    def _total(self) -> None:
+        self.count = self.kinds.total()
+        self.fields: Counter[str] = Counter()
+        for kind, count in self.kinds.items():
+            self.fields.update(dict.fromkeys(kind, count))
+        self.commonest = max(self.kinds, key=lambda kind: (self.kinds[kind], len(kind)), default=frozenset())
+        # Names that make too many fields to serve are numbers or hashes, as in "cat.1.jpg".
+        usual = {name for name, count in self.fields.items() if 2 * count + ("." not in name) > self.count}
+        self.usual = usual if len(usual) <= MAX_FIELDS else set()
