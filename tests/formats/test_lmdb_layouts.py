@@ -303,3 +303,23 @@ def test_a_damaged_pickle_is_a_bad_sample(scan_values):
     found = lists(scan_values(values)["x"])
     assert (found[:2], found[3]) == ([0, 1], 3)
     assert "pickle is damaged" in found[2].cause
+
+
+@pytest.mark.parametrize("odd", [None, {"n": 0.5}, {"n": 2**63}, {"blob": "text"}, {"list": []}, {"more": 1}])
+def test_values_scanned_a_column_at_a_time_are_those_scanned_one_by_one(tmp_path, monkeypatch, odd):
+    rows = [
+        {"image": picture(seed=n), "blob": bytes(30 * n), "text": "é" * n, "n": n, "f": n / 2, "flag": n > 1}
+        | {"list": [n] * (n + 1), "array": pixels(n + 1, 20), "turned": pixels(9, 9).T, "scalar": np.float32(n)}
+        for n in range(5)
+    ]
+    rows[3] |= odd or {}
+    path = write_lmdb(tmp_path, {str(n): pickle.dumps(row) for n, row in enumerate(rows)})
+    module = "shardfeed_services.worker.formats.lmdb"
+    with monkeypatch.context() as patch:
+        patch.setattr(f"{module}.parsed._ROWS_AT_ONCE", 3)
+        if not odd:
+            patch.delattr(f"{module}.serialized.scan_parsed")
+        quick = scan(path)
+    monkeypatch.setattr(f"{module}.serialized.scan_uniform", lambda *_: False)
+    slow = scan(path)
+    assert (quick.fingerprint, list(quick.fields.items())) == (slow.fingerprint, list(slow.fields.items()))

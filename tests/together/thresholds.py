@@ -46,7 +46,7 @@ SERVERS = {
     "shardfeed_services.coordinator.store.arrays._CHUNK_BYTES": 40,
     "shardfeed_services.worker.formats.tables.writer._BLOCK_ROWS": 5,
     "shardfeed_services.worker.formats.arrow.parquet._PARQUET_ROWS": 7,
-    "shardfeed_services.worker.formats.parsing.windows._MAX_ROWS": 6,
+    "shardfeed_services.worker.formats.lmdb.windows._MAX_ROWS": 6,
     "shardfeed_services.worker.formats.megatron._BLOCK_SEQUENCES": 9,
     "shardfeed_services.worker.formats.parsing.tar_samples._BLOCK_SAMPLES": 4,
     "shardfeed_services.worker.index.blobs.SPILL_BYTES": 96,

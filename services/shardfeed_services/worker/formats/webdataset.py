@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from shardfeed.arrays import Ints
 from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing import tar
 from shardfeed_services.worker.formats.parsing.compression import inflated_head, unpack
 from shardfeed_services.worker.formats.parsing.members import Members, check_parse, turn_upright
 from shardfeed_services.worker.formats.parsing.tar_samples import IrregularError, TarSamples
-from shardfeed_services.worker.formats.parsing.windows import read_windows
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 _BUFFER_BYTES = 32 << 10
@@ -53,11 +51,11 @@ class WebDataset(Format[WebDatasetOptions]):
 
 def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
     with file.new_stream(_BUFFER_BYTES) as stream:
-        reader, samples = _Reader(file, stream), TarSamples(file, stream, options.rename, out)
+        samples = TarSamples(file, stream, options.rename, out)
         notes = len(out.notes)
         for way in samples.ways():
             with suppress(IrregularError):
-                members = Members(reader, out, options.parse, options.rename, samples.optional)
+                members = Members(samples, out, options.parse, options.rename, samples.optional)
                 for keys, columns in way():
                     out.keys(keys)
                     members.add(columns, len(keys))
@@ -67,22 +65,6 @@ def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
             del out.notes[notes:]
     if options.upright:
         turn_upright(out)
-
-
-@dataclass
-class _Reader:
-    file: OpenFile
-    stream: BinaryIO
-
-    def read(self, file: int, offset: int, size: int) -> bytes:
-        self.stream.seek(offset)
-        return self.stream.read(size)
-
-    def read_small(self, places: Ints) -> list[bytes]:
-        _, offsets, sizes = places.T
-        width = int(sizes.max(initial=1))
-        data = read_windows(self.file, offsets, width).tobytes()
-        return [data[at : at + size] for at, size in zip(range(0, len(data), width), sizes.tolist(), strict=True)]
 
 
 FORMATS = [WebDataset()]

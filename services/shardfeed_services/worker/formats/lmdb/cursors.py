@@ -6,8 +6,8 @@ import numpy as np
 
 from shardfeed.arrays import Bools, Ints
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
+from shardfeed_services.worker.formats.lmdb.windows import read_windows
 from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, MAX_VARINT_BYTES, VARINT
-from shardfeed_services.worker.formats.parsing.windows import read_windows
 
 _WINDOW = 64
 

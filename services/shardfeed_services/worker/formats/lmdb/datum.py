@@ -16,9 +16,9 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.cursors import Cursors
 from shardfeed_services.worker.formats.lmdb.options import LmdbOptions
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
+from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.formats.parsing import protowire
 from shardfeed_services.worker.formats.parsing.protowire import DELIMITED, FIXED32, VARINT
-from shardfeed_services.worker.formats.parsing.windows import blocks, read_windows, runs
 from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
 

@@ -8,7 +8,7 @@ from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.lmdb.samples import stems_of
 from shardfeed_services.worker.formats.lmdb.table import RecordTable
-from shardfeed_services.worker.formats.parsing.windows import blocks, read_windows, runs
+from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import IndexWriter
 

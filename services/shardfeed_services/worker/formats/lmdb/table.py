@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.lmdb.tree import KEY_HEAD, Environment, LeafRecords, Tree
-from shardfeed_services.worker.formats.parsing.windows import blocks, read_windows, runs
+from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, runs
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 # A key's form, if not an index in `RecordTable.stems`.

@@ -15,7 +15,7 @@ import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
-from shardfeed_services.worker.formats.parsing.windows import blocks, read_windows, windows_of
+from shardfeed_services.worker.formats.lmdb.windows import blocks, read_windows, windows_of
 from shardfeed_services.worker.index.writer import OpenFile
 
 KEY_HEAD = 32

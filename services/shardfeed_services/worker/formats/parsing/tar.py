@@ -19,13 +19,15 @@ _MAX_EXTENSION_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
 _HEADERS_AT_ONCE = 1024
-_BYTES_AT_ONCE = 2 << 20
+_BYTES_AT_ONCE = 1 << 20
 _SMALL_MEMBER_BYTES = 16 << 10  # past this, it is quicker to read only the headers
 _FILES, _PAX, _EXTENSIONS, _WITHOUT_DATA = b"0\x007", b"xX", b"xXgLK", b"123456"
 _PLAIN, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"012S"
 _LONG = {ord("L"): b"path", ord("K"): b"linkpath"}
 _AGAIN = "copy it again"
 
+Window = tuple[int, bytes]
+"""An offset, and the bytes that lie there."""
 Member = tuple[bytes, Any, int]
 """A file's path, offset and size. A link has the size `LINK`, and for an offset its target if it is a hard link."""
 
@@ -40,17 +42,20 @@ def is_header(block: bytes) -> bool:
     return len(block) == BLOCK and difference % _ADLER_MODULUS == 0
 
 
-def members(stream: BinaryIO, length: int, name: str) -> Iterator[list[Member]]:
-    """The regular files and the links, some at a time. The caller may move `stream` between the lists."""
+def members(stream: BinaryIO, length: int, name: str) -> Iterator[tuple[list[Member], Window]]:
+    """The regular files and the links, some at a time. The caller may move `stream` between the lists.
+
+    With each list comes what was read of the file to make it, if that was more than headers.
+    """
     seek, read = stream.seek, stream.read
     at, closed, close_together = 0, False, True
     overrides: dict[bytes, bytes] = {}
     while not closed:
         if close_together and not overrides:
             seek(at)
-            found, end = _plain_members(read(_BYTES_AT_ONCE), at)
+            found, end = _plain_members(data := read(_BYTES_AT_ONCE), at)
             if len(found) >= _BYTES_AT_ONCE // _SMALL_MEMBER_BYTES:
-                yield found
+                yield found, (at, data)
                 at = end
                 continue
         found, first = [], at
@@ -93,7 +98,7 @@ def members(stream: BinaryIO, length: int, name: str) -> Iterator[list[Member]]:
         finally:  # a wrong checksum comes first, since it explains whatever else went wrong
             _check_sums(headers, name)
         close_together = at - first < len(found) * _SMALL_MEMBER_BYTES
-        yield found
+        yield found, (0, b"")
     seek(at)
     # An unfinished download has zeros where members belong.
     if overrides or length - at > _MAX_PADDING_BYTES or read().strip(b"\0"):

@@ -44,17 +44,32 @@ class IrregularError(Exception):
 
 
 class TarSamples:
-    """After a survey, `optional` has the fields that most samples lack."""
+    """Also the `Reader` of the members. After a survey, `optional` has the fields that most samples lack."""
 
     def __init__(self, file: OpenFile, stream: BinaryIO, rename: Mapping[str, str], out: IndexWriter) -> None:
         self.optional: set[str] = set()
         self._file, self._stream, self._rename, self._out = file, stream, rename, out
+        self._window: tar.Window = (0, b"")
         self._names: dict[bytes, str] = {}
         self._linked: set[bytes] = set()
 
     def ways(self) -> list[Callable[[], Iterator[Block]]]:
         """To be tried in turn, until one raises no IrregularError."""
         return [self._periodic, lambda: _blocks(self._regular()), lambda: _blocks(self._surveyed())]
+
+    def read(self, file: int, offset: int, size: int) -> bytes:
+        self._stream.seek(offset)
+        return self._stream.read(size)
+
+    def read_small(self, places: Ints) -> list[bytes]:
+        """From what was last read for its headers, where that has them."""
+        start, data = self._window
+        lows = places[:, 1] - start
+        highs = lows + places[:, 2]
+        found = [data[low:high] for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]
+        for row in np.flatnonzero(((lows < 0) | (highs > len(data))) & (highs > lows)).tolist():
+            found[row] = self._file.read(*places[row, 1:].tolist())
+        return found
 
     def _periodic(self) -> Iterator[Block]:
         ends: dict[str | None, bytes] = {}
@@ -88,7 +103,8 @@ class TarSamples:
         return keys, {str(name): places[at::period] for at, name in enumerate(ends)}
 
     def _members(self) -> Iterator[list[tar.Member]]:
-        for some in tar.members(self._stream, self._file.size, self._file.name):
+        for some, window in tar.members(self._stream, self._file.size, self._file.name):
+            self._window = window
             self._out.progress(self._stream.tell(), self._file.size)
             yield some
 
