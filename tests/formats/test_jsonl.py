@@ -119,6 +119,12 @@ def test_a_cut_file_is_refused(tmp_path, data):
         scan(written(tmp_path, data, "a.json"))
 
 
+def test_a_long_array_is_read_to_its_end(tmp_path):
+    path = written(tmp_path, json.dumps([{"n": n} for n in range(40_000)]).encode(), "a.json")
+    table = JsonTable(lambda: iter([path.read_bytes()]), "a")
+    assert [n for rows in table.rows() for n in rows.batch["n"].to_pylist()] == list(range(40_000))
+
+
 def test_options(tmp_path):
     write_images(tmp_path, ["\u00e9.png"])
     path = written(tmp_path, [{"id": "\u00e9", "m": {"a": 1, "b": 2}, "k": {"z": 1}, "t": None}] * 2)
@@ -147,9 +153,9 @@ def test_another_encoding_must_be_named(tmp_path):
 
 def test_a_folder_of_shards_leaves_out_what_describes_them(tmp_path):
     written(tmp_path, b'{"n": 1}\n{"n": 2}\n', "part-0.json")
-    written(tmp_path, b'{"n": 3}\n', "part-1.json")
+    written(tmp_path, b'{"n": 0.5, "late": "x"}\n', "part-1.json")
     written(tmp_path, b'{"rows": 3}\n', "info.json")
-    assert plain(scan(tmp_path)["n"]) == [1, 2, 3]
+    assert plain(scan(tmp_path)["n"]) == [1, 2, 0.5]
 
 
 def test_limits(tmp_path, monkeypatch):

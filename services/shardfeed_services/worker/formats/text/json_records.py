@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.text.blocks import Window, wrong_encoding
-from shardfeed_services.worker.formats.text.json_syntax import item_ends
+from shardfeed_services.worker.formats.text.json_syntax import MOST_ITEMS, item_ends
 
 _ARRAY = re.compile(rb"\s*\[(?=\s*[{\]])")
 _INDENTED = re.compile(rb"\s*\{[ \t\r]*\n\s*\"")
@@ -69,7 +69,7 @@ def _items(window: Window, name: str, is_open: bool) -> Iterator[Block]:
         ends = (np.append(ends, close) if close > 0 else ends).astype(np.int64)
         if len(ends):
             yield _take(window, int(ends[-1]), ends)
-        if close >= 0 or not window.fill():
+        if close >= 0 or (len(ends) < MOST_ITEMS and not window.fill()):
             break
     if is_open and close >= 0 and window.data.startswith(b"]"):
         window.take(1, 0)

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 MAX_NESTING = 60
+MOST_ITEMS = 1 << 16
 
 NULL, BOOL, INT, FLOAT, STRING, OBJECT, OTHER, ESCAPED = (1 << bit for bit in range(8))
 """What a value is, or holds in its lists. OTHER is what only JSON text can hold, such as an integer past 64 bits."""
@@ -243,10 +244,11 @@ def leaves(data: Any, starts: Any, ends: Any, rank: int) -> Any:
 def item_ends(data: Any) -> Any:
     """Where the whole items at the start of `data` end: after a bracket that closes one, or at a comma outside any.
 
-    A bracket that closes nothing is the end of the enclosing list. Its place comes second, or -1.
+    A bracket that closes nothing is the end of the enclosing list. Its place comes second, or -1. One call finds
+    up to `MOST_ITEMS`.
     """
-    ends, count, depth, at = np.empty(len(data), np.int32), 0, 0, 0
-    while at < len(data):
+    ends, count, depth, at = np.empty(MOST_ITEMS, np.int32), 0, 0, 0
+    while at < len(data) and count < MOST_ITEMS:
         byte = data[at]
         at += 1
         if byte == _QUOTE:
