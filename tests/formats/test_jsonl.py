@@ -188,7 +188,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
 def some_value(chance, depth):
     kind = chance.randrange(7 if depth else 4)
     if kind < 4:
-        text = "".join(chance.choices('a"\\/\n\0\u00e9\u20ac\U0001f600{[,', k=chance.randrange(4)))
+        text = "".join(chance.choices('a"\\/\n\0\u00e9\u20ac\U0001f600{[,', k=chance.randrange(4))) + "a" * chance.choice([0, 15, 40])
         return [
             chance.choice([None, True, 2**63 - 1, 2**63, -np.inf]),
             chance.randrange(-9, 99),

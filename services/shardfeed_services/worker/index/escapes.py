@@ -7,12 +7,14 @@ from typing import Any
 import numba
 import numpy as np
 
+from shardfeed_services.worker.index.byte_search import copy_until
+
 _BACKSLASH, _U = b"\\u"
 _MEANINGS = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 _REPLACEMENT = 0xFFFD
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True, _nrt=False)  # type: ignore[untyped-decorator]
 def _hex(data: Any, at: int) -> int:
     code = 0
     for digit in range(at, at + 4):
@@ -33,12 +35,13 @@ def unescape(data: Any, starts: Any, ends: Any, escaped: Any) -> Any:
     size = bounds[0] = 0
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
-        special = _BACKSLASH if escaped[row] else -1
         while at < end:
-            # Unsigned, so that numba does not test each index for being negative.
-            while at < end and data[np.uint64(at)] != special:
-                text[np.uint64(size)] = data[np.uint64(at)]
+            count = copy_until(data, at, end, _BACKSLASH, 0, text, size)
+            at, size = at + count, size + count
+            if at < end and not escaped[row]:
+                text[size] = _BACKSLASH
                 at, size = at + 1, size + 1
+                continue
             if at + 2 > end:
                 break
             if data[at + 1] != _U or at + 6 > end:

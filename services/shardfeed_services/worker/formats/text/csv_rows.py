@@ -10,6 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from shardfeed_services.worker.index.byte_search import copy_until, find
+
 SOUND, RAGGED, MISQUOTED = range(3)
 LINE, VERDICT, CELLS = range(3)
 
@@ -23,9 +25,9 @@ def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any
     Gives the copy, in which each SOUND row ends with a line feed and the others are left out; each row's line, verdict
     and count of cells; and the bytes and lines that were used. A MISQUOTED row ends with its first line.
     """
-    end, breaks = len(data), 1
-    for at in range(end):
-        breaks += (data[at] == _LF) | (data[at] == _CR)
+    end, breaks, at = len(data), 0, 0
+    while at <= end:
+        at, breaks = find(data, at, end, _LF, _CR, 0) + 1, breaks + 1
     copy, rows = np.empty(end + 1, np.uint8), np.empty((breaks, 3), np.int64)
     used = size = count = lines = 0
     while used < end:
@@ -37,22 +39,22 @@ def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any
                 first += 1
             if quoted and first < end and data[first] == _QUOTE:
                 at, is_open = first, False
-                while at < end and (is_open or data[np.uint64(at)] == _QUOTE):
-                    is_open ^= data[np.uint64(at)] == _QUOTE
-                    copy[np.uint64(to)] = data[np.uint64(at)]
-                    at, to = at + 1, to + 1
+                while at < end and (is_open or data[at] == _QUOTE):
+                    if data[at] == _QUOTE:
+                        copy[to], is_open, run = _QUOTE, not is_open, 1
+                    else:
+                        run = copy_until(data, at, end, _QUOTE, 0, copy, to)
+                    at, to = at + run, to + run
                 filled = cells if at > first + 2 else filled
                 while at < end and data[at] == _SPACE:
                     at += 1
                 if is_open or (at < end and data[at] != delimiter and data[at] != _LF and data[at] != _CR):
                     verdict = MISQUOTED
             else:
-                while at < end:
-                    byte = data[np.uint64(at)]  # unsigned, so that numba does not test it for being negative
-                    if (byte == delimiter) | (byte == _LF) | (byte == _CR):
-                        break
-                    copy[np.uint64(to)] = byte
-                    at, to = at + 1, to + 1
+                while at < end and data[at] != delimiter and data[at] != _LF and data[at] != _CR:
+                    copy[to] = data[at]
+                    run = 1 + copy_until(data, at + 1, end, delimiter, _CR + 1, copy, to + 1)
+                    at, to = at + run, to + run
                 filled = cells if at > first else filled
             kept = to if cells <= width else kept
             if verdict or at == end or data[at] != delimiter:
@@ -74,9 +76,9 @@ def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any
             if not verdict:
                 copy[kept], size = _LF, kept + 1
         at = min(at + 1 + (at + 1 < end and data[at] == _CR and data[at + 1] == _LF), end)
-        for place in range(used, at):
-            byte = data[np.uint64(place)]
-            if byte <= _CR:
-                lines += byte == _LF or (byte == _CR and (place + 1 == end or data[place + 1] != _LF))
+        place = find(data, used, at, _LF, _CR, 0)
+        while place < at:
+            lines += data[place] == _LF or place + 1 == end or data[place + 1] != _LF
+            place = find(data, place + 1, at, _LF, _CR, 0)
         used = at
     return copy[:size], rows[:count], used, lines

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from shardfeed_services.worker.index.byte_search import find
+
 MAX_NESTING = 60
 MOST_ITEMS = 1 << 16
 
@@ -30,9 +32,9 @@ _LOWER = 0x20
 _WORDS = np.array([[*word.ljust(10, b"\0")] for word in b"null true false NaN Infinity -Infinity".split()], np.uint8)
 _WORD_KINDS = np.array([NULL, BOOL, BOOL, FLOAT, FLOAT, FLOAT])
 _LARGEST_INT = np.frombuffer(b"9223372036854775807", np.uint8)
-_SPACE, _ESCAPE, _HEX, _ENDS_TEXT = (
+_SPACE, _ESCAPE, _HEX = (
     np.isin(np.arange(256), [*members])
-    for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF", b'"\\' + bytes(range(32)))
+    for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF")
 )
 
 _Function = TypeVar("_Function")
@@ -68,8 +70,7 @@ def _string(data: Any, at: int, end: int) -> tuple[int, int]:
     kind = STRING
     at += 1
     while True:
-        while at < end and not _ENDS_TEXT[data[np.uint64(at)]]:
-            at += 1
+        at = find(data, at, end, _QUOTE, _BACKSLASH, 32)
         if _byte(data, at, end) != _BACKSLASH:
             return at + 1, kind if _byte(data, at, end) == _QUOTE else 0
         kind |= ESCAPED
@@ -252,8 +253,9 @@ def item_ends(data: Any) -> Any:
         byte = data[at]
         at += 1
         if byte == _QUOTE:
-            while at < len(data) and data[np.uint64(at)] != _QUOTE:
-                at += 1 + (data[np.uint64(at)] == _BACKSLASH)
+            at = find(data, at, len(data), _QUOTE, _BACKSLASH, 0)
+            while at < len(data) and data[at] == _BACKSLASH:
+                at = find(data, at + 2, len(data), _QUOTE, _BACKSLASH, 0)
             at += 1
             continue
         closes = byte | _LOWER == _CLOSE_OBJECT
