@@ -158,7 +158,10 @@ def test_rows_are_those_of_pythons_csv_wherever_blocks_end(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
     for seed in range(ROUNDS):
         chance = random.Random(seed)
-        rows = [["".join(chance.choices('a ",\r\n\u00e9\t', [20, *[1] * 7], k=chance.choice([0, 1, 3, 40]))), "x"] for _ in range(4)]
+        rows = [
+            ["".join(chance.choices('a ",\r\n\u00e9\t', [20, *[1] * 7], k=chance.choice([0, 1, 3, 40]))), "x"]
+            for _ in range(4)
+        ]
         csv.writer(text := io.StringIO()).writerows(rows)
         assert [cells for _, cells in cells_of(text.getvalue().encode(), chance)] == rows
         noise = bytes(chance.choices(b'aa ",,\r\n\0', k=30))

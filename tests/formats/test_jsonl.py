@@ -125,6 +125,16 @@ def test_a_long_array_is_read_to_its_end(tmp_path):
     assert [n for rows in table.rows() for n in rows.batch["n"].to_pylist()] == list(range(40_000))
 
 
+@pytest.mark.parametrize(
+    "last", [{"x": 0.5}, {"x": 1, "late": 1}, {"x": 1, "m": {"b": "c"}}, {"x": 1, "m": 1}, {"x": "1"}]
+)
+def test_a_late_change_gives_what_one_block_would(tmp_path, request, last):
+    path = written(tmp_path, [{"x": 1, "m": {"a": 1}}] * 30 + [last])
+    whole = scan(path)
+    request.getfixturevalue("small_blocks")
+    assert (scan(path).fingerprint, scan(path, columns=list(last)).dataset.count) == (whole.fingerprint, 31)
+
+
 def test_options(tmp_path):
     write_images(tmp_path, ["\u00e9.png"])
     path = written(tmp_path, [{"id": "\u00e9", "m": {"a": 1, "b": 2}, "k": {"z": 1}, "t": None}] * 2)
@@ -188,7 +198,9 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
 def some_value(chance, depth):
     kind = chance.randrange(7 if depth else 4)
     if kind < 4:
-        text = "".join(chance.choices('a"\\/\n\0\u00e9\u20ac\U0001f600{[,', k=chance.randrange(4))) + "a" * chance.choice([0, 15, 40])
+        text = "".join(
+            chance.choices('a"\\/\n\0\u00e9\u20ac\U0001f600{[,', k=chance.randrange(4))
+        ) + "a" * chance.choice([0, 15, 40])
         return [
             chance.choice([None, True, 2**63 - 1, 2**63, -np.inf]),
             chance.randrange(-9, 99),

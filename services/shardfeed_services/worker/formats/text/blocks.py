@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from shardfeed.arrays import Bools, Ints
-from shardfeed.errors import DataError, LimitError
+from shardfeed.errors import DataError, LimitError, ShardfeedError
 from shardfeed_services.runtime.resources import cpu_count
 from shardfeed_services.worker.formats.parsing.compression import contents
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
@@ -118,6 +118,22 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+class SchemaChanged(Exception):
+    """A block does not fit the schema that the first block had."""
+
+
+def write_hopefully(write: Callable[[bool], None], out: IndexWriter) -> None:
+    """Most files need one pass. `write` is told whether it may take the first block's schema for that of all."""
+    try:
+        return write(True)
+    except (SchemaChanged, ValueError) as error:  # an option may name a column that comes later
+        if isinstance(error, ShardfeedError):
+            raise
+    out.restart()
+    out.notes.clear()
+    return write(False)
 
 
 def as_bools(mask: Any) -> Bools:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.tables.options import TableOptions
-from shardfeed_services.worker.formats.text.blocks import Rows, pieces
+from shardfeed_services.worker.formats.text.blocks import Rows, pieces, write_hopefully
 from shardfeed_services.worker.formats.text.csv_layout import layout_of
 from shardfeed_services.worker.formats.text.names import check_encoding, suffix_of
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
@@ -49,12 +49,16 @@ class Csv(Format[CsvOptions]):
     def scan(self, path: Path, options: CsvOptions, out: IndexWriter) -> None:
         from shardfeed_services.worker.formats.tables.writer import TableWriter
 
-        with out.open(path) as file, TableWriter(path, options, out) as writer:
-            for rows in csv_rows(file, options, out):
-                writer.add(rows.batch, bad=rows.bad)
+        def write(hopeful: bool) -> None:
+            with TableWriter(path, options, out) as writer:
+                for rows in csv_rows(file, options, out, hopeful):
+                    writer.add(rows.batch, bad=rows.bad)
+
+        with out.open(path) as file:
+            write_hopefully(write, out)
 
 
-def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter) -> Iterator[Rows]:
+def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter, hopeful: bool = False) -> Iterator[Rows]:
     """The columns that the options need."""
     from shardfeed_services.worker.formats.text.csv_table import Cells, CsvTable, head_of
 
@@ -66,4 +70,4 @@ def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter) -> Iterator[
         raise ValueError(f"{file.name} has no columns {unknown}; choose among {layout.columns}")
     needed = options.needed(layout.columns, Path(file.name))
     columns = None if options.columns is None else needed
-    return CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal).rows()
+    return CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal, hopeful).rows()

@@ -1,4 +1,4 @@
-"""Reads delimited text as record batches, in two passes: one for the columns' types, and one for the values."""
+"""Reads delimited text as record batches, after a pass that finds the columns' types."""
 
 from __future__ import annotations
 
@@ -14,7 +14,14 @@ from pyarrow import csv
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.text import csv_rows, csv_types
-from shardfeed_services.worker.formats.text.blocks import Rows, Window, as_bools, in_parallel, wrong_encoding
+from shardfeed_services.worker.formats.text.blocks import (
+    Rows,
+    SchemaChanged,
+    Window,
+    as_bools,
+    in_parallel,
+    wrong_encoding,
+)
 from shardfeed_services.worker.formats.text.csv_layout import HEAD_CHARACTERS, Layout
 
 Text = Callable[[], Iterator[bytes]]
@@ -107,7 +114,10 @@ class Cells:
 
 
 class CsvTable:
-    """Cells with names and types. It reads those in `columns`, or all. Those in `as_text` are not converted."""
+    """Cells with names and types. It reads those in `columns`, or all. Those in `as_text` are not converted.
+
+    If `hopeful`, the types are those of the first block, and `rows` may raise SchemaChanged.
+    """
 
     def __init__(
         self,
@@ -116,6 +126,7 @@ class CsvTable:
         columns: Sequence[str] | None = None,
         as_text: Collection[str] = (),
         decimal: str | None = None,
+        hopeful: bool = False,
     ) -> None:
         layout, self._cells = cells.layout, cells
         self.names = layout.columns
@@ -129,7 +140,8 @@ class CsvTable:
             for at, name in enumerate(self.names)
             if columns is None or name in columns
         }
-        self._survey(candidates, note)
+        self._survey(candidates, note, hopeful)
+        self._hoped = candidates if hopeful else {}
         self._kinds = {at: min(kinds, key=csv_types.KINDS.index) for at, kinds in candidates.items()}
         if {"float", "comma"} <= set(self._kinds.values()):
             point, comma = (
@@ -152,7 +164,7 @@ class CsvTable:
         """All the rows."""
         return self._cells.map(self._convert)
 
-    def _survey(self, candidates: dict[int, frozenset[str]], note: Callable[[str], None]) -> None:
+    def _survey(self, candidates: dict[int, frozenset[str]], note: Callable[[str], None], hopeful: bool) -> None:
         def look(rows: Rows) -> tuple[Rows, dict[int, frozenset[str]]]:
             return rows, {at: csv_types.kinds_of(rows.batch[at], candidates[at]) for at in candidates}
 
@@ -165,6 +177,8 @@ class CsvTable:
                     cell = rows.batch[at][row].as_py()[:40]
                     note(f"the column {self.names[at]!r} is text, not numbers: line {rows.lines[row]} has {cell!r}")
                 candidates[at] &= kinds
+            if hopeful and count and not bad:
+                break
         if 2 * bad > count:
             raise DataError(
                 f"{self._cells.name}: {bad} of its {count} rows do not fit its first, with the delimiter "
@@ -172,5 +186,8 @@ class CsvTable:
             )
 
     def _convert(self, rows: Rows) -> Rows:
+        for at, kinds in self._hoped.items():
+            if min(kinds, key=csv_types.KINDS.index) not in csv_types.kinds_of(rows.batch[at], kinds):
+                raise SchemaChanged
         columns = {self.names[at]: csv_types.convert(rows.batch[at], kind) for at, kind in self._kinds.items()}
         return rows._replace(batch=pa.RecordBatch.from_pydict(columns))

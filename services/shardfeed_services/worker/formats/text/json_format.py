@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing.compression import is_compressed
 from shardfeed_services.worker.formats.tables.options import TableOptions, template_parts
-from shardfeed_services.worker.formats.text.blocks import is_utf8, pieces
+from shardfeed_services.worker.formats.text.blocks import is_utf8, pieces, write_hopefully
 from shardfeed_services.worker.formats.text.names import check_encoding, head_of, suffix_of
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
@@ -54,18 +54,18 @@ class Jsonl(Format[JsonlOptions]):
     def scan(self, path: Path, options: JsonlOptions, out: IndexWriter) -> None:
         with out.open(path) as file:
             if is_utf8(options.encoding) and not is_compressed(file.read(0, min(4, file.size))):
-                _write(path, file, options, out)
+                write_hopefully(functools.partial(_write, path, file, options, out), out)
             else:
                 with out.unpack(pieces(file, options.encoding, out)) as unpacked:
-                    _write(path, unpacked, options, out)
+                    write_hopefully(functools.partial(_write, path, unpacked, options, out), out)
 
 
-def _write(path: Path, file: OpenFile, options: JsonlOptions, out: IndexWriter) -> None:
+def _write(path: Path, file: OpenFile, options: JsonlOptions, out: IndexWriter, hopeful: bool) -> None:
     from shardfeed_services.worker.formats.tables.writer import TableWriter
     from shardfeed_services.worker.formats.text.json_table import JsonTable
 
     text = functools.partial(pieces, file, "utf-8", out)
-    table = JsonTable(text, str(path), _needed(options), options.as_json)
+    table = JsonTable(text, str(path), _needed(options), options.as_json, hopeful)
     with TableWriter(path, _flattened(options, table, path), out) as writer:
         for rows in table.rows():
             offsets = {name: places.plain() for name, places in rows.places.items()}

@@ -33,8 +33,7 @@ _WORDS = np.array([[*word.ljust(10, b"\0")] for word in b"null true false NaN In
 _WORD_KINDS = np.array([NULL, BOOL, BOOL, FLOAT, FLOAT, FLOAT])
 _LARGEST_INT = np.frombuffer(b"9223372036854775807", np.uint8)
 _SPACE, _ESCAPE, _HEX = (
-    np.isin(np.arange(256), [*members])
-    for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF")
+    np.isin(np.arange(256), [*members]) for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF")
 )
 
 _Function = TypeVar("_Function")

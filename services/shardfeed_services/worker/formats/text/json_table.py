@@ -1,4 +1,4 @@
-"""Reads JSON records as record batches, in two passes: one for the schema, and one for the values."""
+"""Reads JSON records as record batches, after a pass that finds the schema."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, LimitError
 from shardfeed_services.worker.formats.text import json_syntax as syntax
-from shardfeed_services.worker.formats.text.blocks import Places, Rows, in_parallel
+from shardfeed_services.worker.formats.text.blocks import Places, Rows, SchemaChanged, in_parallel
 from shardfeed_services.worker.formats.text.json_records import Block, blocks
 from shardfeed_services.worker.index.escapes import unescape
 from shardfeed_services.worker.index.writer import MAX_FIELDS
@@ -55,6 +55,7 @@ class JsonTable:
     """`text` gives the UTF-8 anew for each pass.
 
     Members of objects are columns, such as "meta.url". Of the top-level keys, it reads those in `columns`, or all.
+    If `hopeful`, the schema is that of the first block, and `rows` may raise SchemaChanged.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class JsonTable:
         name: str,
         columns: Collection[str] | None = None,
         as_json: Collection[str] = (),
+        hopeful: bool = False,
     ) -> None:
         self._text, self._name, self._as_json = text, name, as_json
         self._wanted = None if columns is None else {*columns, *(each.partition(".")[0] for each in columns)}
@@ -71,31 +73,32 @@ class JsonTable:
         self._parents: set[Name] = set()
         self.keys: dict[str, None] = {}
         """All the top-level keys, up to the limit on fields."""
-        self._survey()
+        self._survey(hopeful)
         order = {name: place for place, name in enumerate(self._signatures)}
         names = sorted(filter(self._is_column, order), key=lambda it: [order[it[: n + 1]] for n in range(len(it))])
         self._columns = {".".join(name): name for name in names}
         if len(self._columns) < len(names):
             twice = next(".".join(name) for name in names if self._columns[".".join(name)] != name)
             raise DataError(f"{self._name} has {twice!r} both as a key and within an object; rename one of them")
-        self.types = {column: self._type(name) for column, name in self._columns.items()}
+        self.types = {column: self._type(name, 0) for column, name in self._columns.items()}
         """By column, its Arrow type; None for JSON, which comes as text."""
 
     def rows(self) -> Iterator[Rows]:
         """All the records."""
         return (each for each in in_parallel(self._rows, blocks(self._text(), self._name)) if len(each.lines))
 
-    def _survey(self) -> None:
+    def _survey(self, hopeful: bool) -> None:
         first_cause, sound = "", 0
         for parsed in in_parallel(self._parse, blocks(self._text(), self._name)):
             first_cause = first_cause or next(iter(parsed.bad.values()), "")
             sound += len(parsed.lines) - len(parsed.bad)
             for name, values in parsed.values.items():
-                signature = int(np.bitwise_or.reduce(values[:, syntax.SIGNATURE]))
-                self._signatures[name] = self._signatures.get(name, 0) | signature
+                self._signatures[name] = self._signatures.get(name, 0) | _signature(values)
             self._keep_whole(parsed.wide)
             if len(self._signatures) > MAX_FIELDS and sum(map(self._is_column, self._signatures)) > MAX_FIELDS:
                 raise self._too_many()
+            if hopeful and sound and self._signatures:
+                break
         if first_cause and not sound:
             raise DataError(f"{self._name} has no record that can be read: {first_cause}; expected JSON objects")
 
@@ -122,8 +125,8 @@ class JsonTable:
     def _too_many(self) -> LimitError:
         return LimitError(f"{self._name} has more than the limit of {MAX_FIELDS} fields; pick some with columns=[...]")
 
-    def _type(self, name: Name) -> Any:
-        signature = self._signatures[name] & ~(syntax.NULL | syntax.ESCAPED)
+    def _type(self, name: Name, more: int) -> Any:
+        signature = (self._signatures[name] | more) & ~(syntax.NULL | syntax.ESCAPED)
         if ".".join(name) in self._as_json:
             return None
         if signature == _STRING:
@@ -175,8 +178,15 @@ class JsonTable:
                 else:
                     self._gather(data, name, inner, parsed)
 
+    def _fits(self, name: Name, values: Ints) -> bool:
+        if name in self._parents:
+            return _signature(values) & ~syntax.NULL in (0, _OBJECT)
+        return name in self._signatures and bool(self._type(name, _signature(values)) == self._type(name, 0))
+
     def _rows(self, block: Block) -> Rows:
         parsed = self._parse(block)
+        if parsed.wide or not all(self._fits(*each) for each in parsed.values.items()):
+            raise SchemaChanged
         arrays, places = {}, {}
         for column, name in self._columns.items():
             values = parsed.values.get(name, np.empty((0, syntax.END + 1), np.int64))
@@ -195,6 +205,10 @@ class JsonTable:
             arrays[column] = _strings(pa.large_string(), present, bounds, text)
             places[column] = Places(block.offset + starts, ends - starts, escaped)
         return Rows(pa.RecordBatch.from_pydict(arrays), parsed.lines, parsed.bad, places)
+
+
+def _signature(values: Ints) -> int:
+    return int(np.bitwise_or.reduce(values[:, syntax.SIGNATURE]))
 
 
 def _spans(values: Ints) -> tuple[Ints, Ints]:
