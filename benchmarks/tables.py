@@ -22,7 +22,7 @@ from benchmarks.report import Target
 BATCH_SIZE = 256
 ROWS = 400_000
 TARGETS = dict.fromkeys(["shardfeed", "shardfeed-running"], Target(["datasets"], 2))
-# How `datasets` shuffles: by an index over its Arrow file, by rewriting that file, or by an index over a copy in memory.
+# How `datasets` shuffles: by an index over its Arrow file, by rewriting that file, or over a copy in memory.
 PEER_VARIANTS = ["indices", "flattened", "in-memory"]
 
 

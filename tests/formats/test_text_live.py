@@ -45,8 +45,8 @@ def test_chats_nulls_and_a_broken_line(feed, tmp_path):
     rows = [{"messages": CHAT, "note": "a\tb", "ids": [1, 2, 3]}, {"messages": CHAT[:1], "ids": [4]}]
     (tmp_path / "a.jsonl").write_text(lines(rows) + '{"messages": [\n')
     data = feed.register(tmp_path / "a.jsonl")
-    [batch] = data.loader(3, shuffle=False, on_error="mask")
+    [batch] = data.loader(3, shuffle=False, fields=["messages", "ids"], on_error="mask")
     assert [json.loads(each) for each in batch["messages"][:2]] == [CHAT, CHAT[:1]]
-    assert (batch["note"][:2], batch["ids"][:2].tolist()) == (["a\tb", None], [[1, 2, 3], [4, 0, 0]])
+    assert ([data[0]["note"], data[1]["note"]], batch["ids"][:2].tolist()) == (["a\tb", None], [[1, 2, 3], [4, 0, 0]])
     with pytest.raises(DataError, match="line 3 is not valid JSON"):
         data[2]
