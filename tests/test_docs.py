@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
         corpus.pictures(6, (64, 65))[0].rename(corpus.folder / name)
     for split in ("train", "val"):
         corpus.pictures(2)[0].rename(imagenet / split)
+    corpus.table(text=["a few words"] * 2000).rename(corpus.folder / "documents.parquet")
     np.arange(9000, dtype=np.uint16).tofile(corpus.folder / "train.bin")
     for mask in corpus.folder.glob("masks/*/*.png"):
         Image.new("P", (64, 64), 3).save(mask)

@@ -13,6 +13,7 @@ from shardfeed.arrays import Array, Ints
 from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
 from shardfeed.derive.columns import with_columns
+from shardfeed.derive.computed import derive
 from shardfeed.loader import random_access
 from shardfeed.loader.loader import Loader
 from shardfeed.safeguards import sample_hashes, split_history
@@ -122,6 +123,24 @@ class Dataset:
     def select(self, positions: ArrayLike) -> Dataset:
         """The view of these positions, in this order, or of those where a boolean mask is true."""
         return self._with(subsets.select(self.view, subsets.positions_in(self.view, positions)))
+
+    def derive(
+        self, stages: Any, name: str | None = None, *, version: str | int | None = None, decode: Any = True
+    ) -> Dataset:
+        """The view with the fields that `stages` add or replace. The workers compute them once, and keep them.
+
+        Later calls and runs reuse them, unless the code, the values that it refers to or the samples have changed.
+
+        Args:
+            stages: As a loader's `transform`, with nothing random.
+            name: Saves the result for `feed.dataset(name)`, in place of an earlier one.
+            version: Stands for what the code reads as it runs, such as a file. Change it to compute the fields again.
+            decode: As for a loader.
+        """
+        view = derive(self._cluster, self.view, stages, version, decode)
+        if name is not None:
+            self._cluster.save_view(name, view, derived=True)
+        return Dataset(self._cluster, view, name)
 
     def with_columns(self, /, **columns: ArrayLike) -> Dataset:
         """The view with these fields added or replaced. Each has a number, array, text or bytes for every sample."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.empty_pb2 import Empty
 
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Deadline
-from shardfeed.errors import AccessError, UnavailableError
+from shardfeed.errors import AccessError, NotFoundError, UnavailableError
 from shardfeed.progress import progress_bar
 from shardfeed.schema.pieces import piece_name
 from shardfeed.v1.dataset_pb2 import Dataset, Progress, Source
@@ -51,7 +52,7 @@ def worker_addresses(cluster: Cluster) -> list[str]:
 
 
 class _Dispatch:
-    """Each worker has a queue, the same in every rank that asks, and takes from the longest once its own is empty."""
+    """Each worker begins with its own share, the same in every rank that asks, and then takes what others have left."""
 
     def __init__(self, cluster: Cluster, pieces: Sequence[Piece], make: Maker) -> None:
         self._cluster, self._make = cluster, make
@@ -59,7 +60,9 @@ class _Dispatch:
         self._pieces = {piece.name: piece for piece in pieces}
         self._made: dict[str, tuple[str, Source]] = {}
         self._rows_done: dict[str, int] = {}
-        self._queues: dict[str, list[Piece]] = {}
+        self._queues: dict[str, Iterator[Piece]] = {}
+        self._taken: set[str] = set()
+        self._declined: set[tuple[str, str]] = set()
         self._setbacks: dict[str, Exception] = {}
         self._lock, self._stop = threading.Lock(), threading.Event()
 
@@ -73,16 +76,18 @@ class _Dispatch:
                 if workers and not able:
                     raise self._setbacks[workers[0]]
                 if deadline.passed():
-                    cause = next((it for it in self._setbacks.values() if isinstance(it, UnavailableError)), "")
+                    cause = next((it for it in self._setbacks.values() if not isinstance(it, AccessError)), "")
                     raise UnavailableError(
                         f"no worker made a piece within {DEFAULT_TIMEOUT_SECONDS:g} s ({cause or 'none is running'}); "
                         "check `shardfeed status` and try again, which keeps the pieces that are done"
                     )
-                self._queues = {address: missing[at :: len(able)][::-1] for at, address in enumerate(able)}
+                self._queues = {it: chain(missing[at :: len(able)], reversed(missing)) for at, it in enumerate(able)}
+                self._taken.clear()
                 self._work(lambda: show(Progress(activity=activity, done=self._progress(), total=total)))
                 if len(self._made) > most:
                     deadline, most = Deadline(DEFAULT_TIMEOUT_SECONDS), len(self._made)
-                elif self._setbacks or not able:
+                else:
+                    self._declined.clear()
                     time.sleep(_NEWS_SECONDS)
         return [self._made[name][1] for name in self._names]
 
@@ -127,17 +132,21 @@ class _Dispatch:
                     if isinstance(news, Source):
                         self._made[piece.name] = address, news
                     self._rows_done[piece.name] = piece.rows if isinstance(news, Source) else news
-            except (AccessError, UnavailableError) as error:
+            except (AccessError, NotFoundError, UnavailableError) as error:
                 with self._lock:
                     self._setbacks[address] = error
-                    self._queues[address].append(piece)
-                return
+                    self._declined.add((address, piece.name))
+                    self._taken.remove(piece.name)
+                if not isinstance(error, NotFoundError):  # which is about this piece alone
+                    return
 
     def _take(self, address: str) -> Piece | None:
         with self._lock:
-            if self._stop.is_set() or not (queue := self._queues[address] or max(self._queues.values(), key=len)):
-                return None
-            return queue.pop() if queue is self._queues[address] else queue.pop(0)
+            for piece in () if self._stop.is_set() else self._queues[address]:
+                if piece.name not in self._taken and (address, piece.name) not in self._declined:
+                    self._taken.add(piece.name)
+                    return piece
+        return None
 
     def _progress(self) -> int:
         return sum(self._rows_done.copy().values())

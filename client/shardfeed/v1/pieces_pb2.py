@@ -13,23 +13,32 @@ _sym_db = _symbol_database.Default()
 
 
 from shardfeed.v1 import dataset_pb2 as shardfeed_dot_v1_dot_dataset__pb2
+from shardfeed.v1 import worker_pb2 as shardfeed_dot_v1_dot_worker__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shardfeed/v1/pieces.proto\x12\x0cshardfeed.v1\x1a\x1ashardfeed/v1/dataset.proto\"\x1b\n\nPieceNames\x12\r\n\x05names\x18\x01 \x03(\t\"3\n\x0b\x46oundPieces\x12$\n\x06pieces\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Source\"\xb9\x01\n\x0cStoreRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x31\n\x06\x66ields\x18\x03 \x03(\x0b\x32!.shardfeed.v1.StoreRequest.Values\x1aY\n\x06Values\x12\"\n\x05\x66ield\x18\x01 \x01(\x0b\x32\x13.shardfeed.v1.Field\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05sizes\x18\x03 \x01(\x0c\x12\x0e\n\x06shapes\x18\x04 \x01(\x0c\x32\x80\x01\n\x06Pieces\x12;\n\x04\x46ind\x12\x18.shardfeed.v1.PieceNames\x1a\x19.shardfeed.v1.FoundPieces\x12\x39\n\x05Store\x12\x1a.shardfeed.v1.StoreRequest\x1a\x14.shardfeed.v1.Sourceb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19shardfeed/v1/pieces.proto\x12\x0cshardfeed.v1\x1a\x1ashardfeed/v1/dataset.proto\x1a\x19shardfeed/v1/worker.proto\"\x1b\n\nPieceNames\x12\r\n\x05names\x18\x01 \x03(\t\"3\n\x0b\x46oundPieces\x12$\n\x06pieces\x18\x01 \x03(\x0b\x32\x14.shardfeed.v1.Source\"\xb9\x01\n\x0cStoreRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x31\n\x06\x66ields\x18\x03 \x03(\x0b\x32!.shardfeed.v1.StoreRequest.Values\x1aY\n\x06Values\x12\"\n\x05\x66ield\x18\x01 \x01(\x0b\x32\x13.shardfeed.v1.Field\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\r\n\x05sizes\x18\x03 \x01(\x0c\x12\x0e\n\x06shapes\x18\x04 \x01(\x0c\"\xf0\x01\n\x0e\x43omputeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x04spec\x18\x02 \x01(\x0b\x32\x16.shardfeed.v1.ReadSpec\x12\x0b\n\x03ids\x18\x03 \x03(\x0c\x12#\n\x06\x66ields\x18\x04 \x03(\x0b\x32\x13.shardfeed.v1.Field\x12\x38\n\x06makers\x18\x05 \x03(\x0b\x32(.shardfeed.v1.ComputeRequest.MakersEntry\x12\x0f\n\x07repeats\x18\x06 \x01(\r\x1a-\n\x0bMakersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x0c\x43omputeReply\x12\x0c\n\x04\x64one\x18\x01 \x01(\x04\x12#\n\x05piece\x18\x02 \x01(\x0b\x32\x14.shardfeed.v1.Source\x12\x14\n\x0cmissing_code\x18\x03 \x03(\t2\xc7\x01\n\x06Pieces\x12;\n\x04\x46ind\x12\x18.shardfeed.v1.PieceNames\x1a\x19.shardfeed.v1.FoundPieces\x12\x39\n\x05Store\x12\x1a.shardfeed.v1.StoreRequest\x1a\x14.shardfeed.v1.Source\x12\x45\n\x07\x43ompute\x12\x1c.shardfeed.v1.ComputeRequest\x1a\x1a.shardfeed.v1.ComputeReply0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shardfeed.v1.pieces_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PIECENAMES']._serialized_start=71
-  _globals['_PIECENAMES']._serialized_end=98
-  _globals['_FOUNDPIECES']._serialized_start=100
-  _globals['_FOUNDPIECES']._serialized_end=151
-  _globals['_STOREREQUEST']._serialized_start=154
-  _globals['_STOREREQUEST']._serialized_end=339
-  _globals['_STOREREQUEST_VALUES']._serialized_start=250
-  _globals['_STOREREQUEST_VALUES']._serialized_end=339
-  _globals['_PIECES']._serialized_start=342
-  _globals['_PIECES']._serialized_end=470
+  _globals['_COMPUTEREQUEST_MAKERSENTRY']._options = None
+  _globals['_COMPUTEREQUEST_MAKERSENTRY']._serialized_options = b'8\001'
+  _globals['_PIECENAMES']._serialized_start=98
+  _globals['_PIECENAMES']._serialized_end=125
+  _globals['_FOUNDPIECES']._serialized_start=127
+  _globals['_FOUNDPIECES']._serialized_end=178
+  _globals['_STOREREQUEST']._serialized_start=181
+  _globals['_STOREREQUEST']._serialized_end=366
+  _globals['_STOREREQUEST_VALUES']._serialized_start=277
+  _globals['_STOREREQUEST_VALUES']._serialized_end=366
+  _globals['_COMPUTEREQUEST']._serialized_start=369
+  _globals['_COMPUTEREQUEST']._serialized_end=609
+  _globals['_COMPUTEREQUEST_MAKERSENTRY']._serialized_start=564
+  _globals['_COMPUTEREQUEST_MAKERSENTRY']._serialized_end=609
+  _globals['_COMPUTEREPLY']._serialized_start=611
+  _globals['_COMPUTEREPLY']._serialized_end=698
+  _globals['_PIECES']._serialized_start=701
+  _globals['_PIECES']._serialized_end=900
 # @@protoc_insertion_point(module_scope)

@@ -26,6 +26,11 @@ class PiecesStub(object):
                 request_serializer=shardfeed_dot_v1_dot_pieces__pb2.StoreRequest.SerializeToString,
                 response_deserializer=shardfeed_dot_v1_dot_dataset__pb2.Source.FromString,
                 )
+        self.Compute = channel.unary_stream(
+                '/shardfeed.v1.Pieces/Compute',
+                request_serializer=shardfeed_dot_v1_dot_pieces__pb2.ComputeRequest.SerializeToString,
+                response_deserializer=shardfeed_dot_v1_dot_pieces__pb2.ComputeReply.FromString,
+                )
 
 
 class PiecesServicer(object):
@@ -46,6 +51,14 @@ class PiecesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Compute(self, request, context):
+        """Reads rows through their stages, and keeps the results as a piece of the format "derived". A bad row stays one.
+        Fails with NOT_FOUND if another worker should be asked, since this one lacks the rows or has other `makers`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PiecesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -58,6 +71,11 @@ def add_PiecesServicer_to_server(servicer, server):
                     servicer.Store,
                     request_deserializer=shardfeed_dot_v1_dot_pieces__pb2.StoreRequest.FromString,
                     response_serializer=shardfeed_dot_v1_dot_dataset__pb2.Source.SerializeToString,
+            ),
+            'Compute': grpc.unary_stream_rpc_method_handler(
+                    servicer.Compute,
+                    request_deserializer=shardfeed_dot_v1_dot_pieces__pb2.ComputeRequest.FromString,
+                    response_serializer=shardfeed_dot_v1_dot_pieces__pb2.ComputeReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -101,5 +119,22 @@ class Pieces(object):
         return grpc.experimental.unary_unary(request, target, '/shardfeed.v1.Pieces/Store',
             shardfeed_dot_v1_dot_pieces__pb2.StoreRequest.SerializeToString,
             shardfeed_dot_v1_dot_dataset__pb2.Source.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Compute(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/shardfeed.v1.Pieces/Compute',
+            shardfeed_dot_v1_dot_pieces__pb2.ComputeRequest.SerializeToString,
+            shardfeed_dot_v1_dot_pieces__pb2.ComputeReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

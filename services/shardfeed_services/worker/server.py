@@ -65,7 +65,7 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
                 [
                     _Service(reads, Streams(cluster), processor.functions, settings.security).add_to,
                     functools.partial(add_CatalogServicer_to_server, catalog),
-                    PieceService(catalog.pieces).add_to,
+                    PieceService(catalog, reads).add_to,
                 ],
                 admin_methods=["/shardfeed.v1.Worker/PutCode", "/shardfeed.v1.Catalog/", "/shardfeed.v1.Pieces/"],
                 threads=_CALL_THREADS,

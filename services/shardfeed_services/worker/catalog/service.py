@@ -6,7 +6,6 @@ import functools
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,17 +24,17 @@ from shardfeed_services.worker.catalog import sweeping
 from shardfeed_services.worker.catalog.copies import Copies, registered_hash, send_index
 from shardfeed_services.worker.catalog.digests import begin_digests, known_digests
 from shardfeed_services.worker.catalog.discovery import find_sources
+from shardfeed_services.worker.catalog.news import with_news
 from shardfeed_services.worker.catalog.retries import Retry
 from shardfeed_services.worker.catalog.store import IndexStore, summary
 from shardfeed_services.worker.index.columns import Manifest
 from shardfeed_services.worker.index.guard import OwnPart, Uncompared
 from shardfeed_services.worker.index.reader import Index
-from shardfeed_services.worker.index.source_index import Copy, SourceIndex
+from shardfeed_services.worker.index.source_index import Copy
 from shardfeed_services.worker.storage.files import look_or_absent
 from shardfeed_services.worker.storage.probe import Probe
 from shardfeed_services.worker.storage.roots import Roots
 
-_NEWS_SECONDS = 0.2
 _DIGESTS_KEPT, _DIGESTS_SECONDS = 64, 5.0
 
 log = logging.getLogger(__name__)
@@ -71,32 +70,13 @@ class Catalog(catalog_pb2_grpc.CatalogServicer):
     def ScanSource(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.ScanReply]:
         if not Probe(Path(request.source.path), self._roots).exists:
             raise NotFoundError(f"{request.source.path} does not exist; check the path")
-        result: Future[SourceIndex] = Future()
-        abandoned = threading.Event()
-        latest = (0, 0)
-
-        def report(done: int, total: int) -> None:
-            nonlocal latest
-            latest = (done, total)
-            if abandoned.is_set():
-                raise UnavailableError("nobody is waiting for this scan any more")
-
-        def scan() -> None:
-            try:
-                result.set_result(self._store.scan(request.source, request.origin, report))
-            except BaseException as error:
-                result.set_exception(error)
-
-        threading.Thread(target=scan, name="scan", daemon=True).start()
-        try:
-            while not wait([result], _NEWS_SECONDS).done:
-                done, total = (max(int(each), 0) for each in latest)
-                yield pb.ScanReply(
-                    progress=Progress(activity=f"Scanning {request.source.path}", done=done, total=total)
-                )
-        finally:
-            abandoned.set()
-        yield pb.ScanReply(source=result.result().source)
+        activity = f"Scanning {request.source.path}"
+        index = yield from with_news(
+            "scan",
+            lambda report: self._store.scan(request.source, request.origin, report),
+            lambda done, total: pb.ScanReply(progress=Progress(activity=activity, done=done, total=total)),
+        )
+        yield pb.ScanReply(source=index.source)
 
     def CopyIndex(self, request: pb.ScanRequest, context: grpc.ServicerContext) -> Iterator[pb.IndexChunk]:
         return send_index(self._store, request.source, request.origin)

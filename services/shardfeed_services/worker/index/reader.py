@@ -108,6 +108,10 @@ class Index:
         if self._tables_file:
             self.guard.check_tables(self._tables_file)
 
+    def check_held(self, ids: Ints) -> None:
+        """Raises unless all these samples can be read here."""
+        self._rows(ids)
+
     def locate(self, field: str, ids: Ints) -> Locations:
         """Where a field of these samples lies."""
         columns = self._columns(field)

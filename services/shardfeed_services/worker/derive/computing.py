@@ -1,0 +1,179 @@
+"""Computes one piece: reads its rows through their stages as a loader would, and stores what comes out."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfeed.arrays import Array, Ints
+from shardfeed.errors import DataError, UnavailableError
+from shardfeed.hashing import derive, mix
+from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.pieces_pb2 import ComputeRequest
+from shardfeed.v1.worker_pb2 import BadSample, Block, ReadReply, ReadRequest
+from shardfeed_services.worker.index.images import is_image
+from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter, Report
+from shardfeed_services.worker.read.request import Reads
+
+# Each read has as many rows as fit these, going by the last. So memory is bounded, and progress shows.
+_READ_BYTES = 16 << 20
+_READ_SECONDS = 1.0
+_FIRST_ROWS, _GROWTH = 32, 32
+
+
+class MissingCode(Exception):
+    """Ends a computation for which the client has yet to send the functions of these digests."""
+
+
+class _Values(NamedTuple):
+    """One column of a read's good rows. Row i is data[starts[i]:starts[i + 1]]."""
+
+    block: Block
+    shapes: Ints
+    starts: Ints
+    data: Array
+
+    def content(self, row: int) -> tuple[object, ...]:
+        return self.shapes[row].tolist(), self.data[self.starts[row] : self.starts[row + 1]].tobytes()
+
+
+class _Rows(NamedTuple):
+    size: int
+    columns: list[_Values]  # none if every row is bad
+    bad: dict[int, str]
+
+    def content(self, row: int, column: int) -> object:
+        if row in self.bad:
+            return None
+        return self.columns[column].content(row - sum(other < row for other in self.bad))
+
+
+class Computation:
+    """`wanted` says whether the caller still waits."""
+
+    def __init__(self, request: ComputeRequest, reads: Reads, wanted: Callable[[], bool]) -> None:
+        self._request, self._reads, self._wanted = request, reads, wanted
+        self._ids = [np.frombuffer(each, np.int64) for each in request.ids]
+        self.count = len(self._ids[0]) if self._ids else 0
+
+    def makers(self) -> dict[str, str]:
+        """Those of this worker."""
+        [reply] = self._ask(ReadRequest(spec=self._request.spec, makers_only=True))
+        return dict(reply.makers)
+
+    def write(self, out: IndexWriter, report: Report) -> None:
+        """Gives `out` each row's values, or the cause for which it is bad."""
+        fields = [_StoredField(out, field) for field in self._request.fields]
+        start, size = 0, _FIRST_ROWS
+        while start < self.count:
+            report(start, self.count)
+            began = time.monotonic()
+            rows = self._read(np.arange(start, min(start + size, self.count)), 0)
+            if not start:
+                self._refuse_random(rows)
+            for cause in itertools.islice(rows.bad.values(), int(not out.notes)):
+                out.note(cause)
+            for number, field in enumerate(fields):
+                field.add(rows, rows.columns[number] if rows.columns else None)
+            start += rows.size
+            used = sum(each.data.nbytes for each in rows.columns) / _READ_BYTES
+            share = max(used, (time.monotonic() - began) / _READ_SECONDS if size > _FIRST_ROWS else 0, 1 / _GROWTH)
+            size = max(int(size / share), 1 if used > 1 else _FIRST_ROWS)
+        for field in fields:
+            field.close()
+
+    def _refuse_random(self, first: _Rows) -> None:
+        if not self._request.repeats:
+            return
+        places = np.arange(self._request.repeats) % first.size
+        again = self._read(places, 1)
+        for (row, place), (number, field) in itertools.product(
+            enumerate(places.tolist()), enumerate(self._request.fields)
+        ):
+            if again.content(row, number) != first.content(place, number):
+                raise ValueError(
+                    f"derive: {field.name!r} of sample {self._ids[0][place]} differs between two runs, so the stages "
+                    "are random or keep a state, and one draw would be stored for every epoch; derive what is the "
+                    "same each time, and give the rest to the loader as transform="
+                )
+
+    def _ask(self, request: ReadRequest) -> Iterator[ReadReply]:
+        """The caller has the admin token, so it may run code."""
+        return map(ReadReply.FromString, self._reads.read(request, lambda _: None, self._wanted, lambda: True))
+
+    def _read(self, places: Ints, attempt: int) -> _Rows:
+        ids = [each[places] for each in self._ids]
+        seeds = mix(derive("derive", attempt), ids[0] + attempt * np.arange(len(places)) * self.count)
+        request = ReadRequest(spec=self._request.spec, ids=[each.tobytes() for each in ids], seeds=seeds.tobytes())
+        received = bytearray()
+        for reply in self._ask(request):
+            received += reply.data
+        if reply.missing_code:
+            raise MissingCode(*reply.missing_code)
+        for sample in reply.bad:
+            # Neither may be stored, since a later run would take it for the sample's own fault.
+            if sample.fault == BadSample.STORAGE:
+                raise UnavailableError(sample.message)
+            if sample.fault == BadSample.FILE:
+                raise DataError(sample.message)
+        data, good = np.frombuffer(received, np.uint8), len(places) - len(reply.bad)
+        bad = dict(sorted((sample.row, sample.message) for sample in reply.bad))
+        return _Rows(len(places), [_values(block, data, good) for block in reply.blocks], bad)
+
+
+def _values(block: Block, data: Array, count: int) -> _Values:
+    given = np.frombuffer(block.shapes, np.int64).reshape(count, -1) if block.shapes else list(block.shape)
+    shapes = np.broadcast_to(np.asarray(given, np.int64), (count, len(block.shape)))
+    starts = np.concatenate([[0], shapes.prod(1).cumsum() * np.dtype(block.dtype).itemsize])
+    return _Values(block, shapes, starts, data[block.offset : block.offset + starts[-1]])
+
+
+class _StoredField:
+    """It takes its type from the first good row. Bad rows before that wait."""
+
+    def __init__(self, out: IndexWriter, expected: Field) -> None:
+        self._out, self._expected = out, expected
+        self._writer: FieldWriter | None = None
+        self._waiting: list[str] = []
+
+    def add(self, rows: _Rows, values: _Values | None) -> None:
+        if values is None:
+            self._waiting += rows.bad.values()
+            return
+        writer = self._ready(self._writer.field if self._writer else self._field_of(values))
+        field, block = writer.field, values.block
+        found = {(dtype, len(block.shape)) for dtype in block.row_dtypes or [block.dtype]}
+        if field.kind == Field.ARRAY and len(found := found | {(field.dtype, len(field.shape))}) > 1:
+            kinds = " and as ".join(f"{dtype} in {count} dimensions" for dtype, count in sorted(found))
+            raise ValueError(f"derive: {field.name!r} comes as {kinds}; make them alike, as with ToDtype")
+        stored = 0
+        for before, row in enumerate([*rows.bad, rows.size]):
+            end, starts = row - before, values.starts
+            shapes = values.shapes[stored:end] if field.kind == Field.ARRAY else None
+            writer.store(values.data[starts[stored] : starts[end]].data, np.diff(starts[stored : end + 1]), shapes)
+            stored = end
+            if row in rows.bad:
+                writer.bad(rows.bad[row])
+
+    def close(self) -> None:
+        """If no row was good and not even the number of dimensions is known, the piece goes without the field."""
+        if self._writer or self._expected.kind != Field.ARRAY or self._expected.dtype:
+            self._ready(self._expected)
+
+    def _ready(self, field: Field) -> FieldWriter:
+        self._writer = self._writer or self._out.field(field)
+        for cause in self._waiting:
+            self._writer.bad(cause)
+        self._waiting.clear()
+        return self._writer
+
+    def _field_of(self, values: _Values) -> Field:
+        name, kind, block = self._expected.name, self._expected.kind, values.block
+        if kind == Field.ARRAY:
+            return Field(name=name, dtype=block.dtype, shape=[-1] * len(block.shape), channels_last=block.channels_last)
+        first = values.data[: values.starts[1]].tobytes()
+        return Field(name=name, kind=Field.IMAGE if kind == Field.BYTES and is_image(first) else kind)
