@@ -17,8 +17,9 @@ from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import KEYS, BatchSpec, Column
 
+_KEY = derive("trial")
 # With one seed, a flip that draws from a generator of its own would pass half of the time.
-_SEEDS = mix(derive("trial"), np.arange(8))
+_SEEDS = mix(_KEY, np.arange(8))
 _NEVER = threading.Event()
 
 
@@ -39,7 +40,7 @@ def show(
     causes: list[str] = []
     for position in range(min(len(fetcher.view), MAX_BAD_IN_A_ROW)):
         try:
-            causes += fetcher.fetch(np.array([position]), _NEVER, seeds=_SEEDS[:1]).bad.values()
+            causes += fetcher.fetch(np.array([position]), _NEVER, seeds=mix(_KEY, position)).bad.values()
         except Shown as shown:
             found = found or {field.name: field for field in shown.fields}
             found |= {it.name: it for it in shown.fields if _is_empty(found.get(it.name)) and not _is_empty(it)}

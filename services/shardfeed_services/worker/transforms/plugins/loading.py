@@ -10,6 +10,8 @@ import sys
 import traceback
 from contextlib import suppress
 
+from cloudpickle import cloudpickle  # type: ignore[import-untyped]
+
 from shardfeed.transforms.code import file_hash, own_file
 from shardfeed.v1.transform_pb2 import Code
 
@@ -43,6 +45,8 @@ class Loaded:
         self._code = code = Code.FromString(data)
         self.enter()
         importlib.invalidate_caches()
+        # cloudpickle would rewrite a class that an earlier function brought, and so change what that one does.
+        cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
         try:
             self.function = pickle.loads(code.pickle)
         except ModuleNotFoundError as error:

@@ -23,6 +23,14 @@ from shardfeed_services.worker.transforms.pool import check_wanted
 _LOOK_MILLISECONDS = 250
 _START = f"import sys; sys.path[:] = sys.argv[3:]; import {child.__name__} as m; m.main(*map(int, sys.argv[1:3]))"
 
+_ENVIRONMENT = {
+    # There is a process for each core already, so libraries are to start no threads of their own.
+    "OMP_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "PYTHONHASHSEED": "0",  # so that a set of texts has the same order in each
+    "NO_ALBUMENTATIONS_UPDATE": "1",  # or each asks PyPI for a newer version
+}
+
 T = TypeVar("T")
 
 
@@ -86,9 +94,7 @@ class PluginProcess:
     """One process, used by one thread at a time. Nothing that it sends is unpickled."""
 
     def __init__(self) -> None:
-        # There is a process for each core already, so libraries are to start no threads of their own.
-        # Sets of text are to have the same order in each.
-        environment = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0", **os.environ}
+        environment = {**_ENVIRONMENT, **os.environ}
         self.answered = False
         self.imported: set[str] = set()
         try:
