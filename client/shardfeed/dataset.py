@@ -106,9 +106,10 @@ class Dataset:
     def column(self, field: str) -> Array:
         """Every sample's value of a scalar or text field."""
         found = self.fields[self._field(field)]
-        if found.kind == "image" or any(size != 1 for size in found.shape or ()):
+        if found.kind in ("image", "images") or any(size != 1 for size in found.shape or ()):
             raise ValueError(
-                f"{field!r} is an {found.kind} in each sample; expected a scalar or text. Use get() or lengths()"
+                f"{field!r} is {'a list of' if found.kind == 'images' else 'an'} {found.kind} in each sample; "
+                "expected a scalar or text. Use get() or lengths()"
             )
         return random_access.column(self._cluster, self.view, field, self._positions(None))
 

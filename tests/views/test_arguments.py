@@ -39,7 +39,7 @@ def test_a_column_of_arrays_is_refused_and_not_flattened(table, rows):
         table(x=rows).column("x")
 
 
-@pytest.mark.parametrize("values", [[1, None, 3], ["a", None, "c"]])
+@pytest.mark.parametrize("values", [[1, None, 3], [True, None, False]])
 def test_a_column_with_a_missing_value_names_the_sample(table, values):
     with pytest.raises(shardfeed.DataError, match="sample 1 "):
         table(x=values).column("x")

@@ -80,6 +80,8 @@ class JoinedColumn:
                 values[row] = None
         if column.kind == Field.IMAGES:
             values = [None if value is None else image_lists.unpack(value) for value in values]
+        if column.decoded:
+            values = [images and list(map(image_lists.unpack_pixels, images)) for images in values]
         return values
 
     def _texts(self) -> list[str]:

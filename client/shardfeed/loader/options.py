@@ -120,7 +120,7 @@ class BatchRecipe:
         """Each of the view's fields, in the form that `decode` asks for."""
         fields = self._view.fields
         columns = {name: Column(name=name) for name in fields}
-        images = [name for name, field in fields.items() if field.kind == Field.IMAGE]
+        images = [name for name, field in fields.items() if field.kind in (Field.IMAGE, Field.IMAGES)]
         for name, given in self._each("decode", self._options.decode, images, fields).items():
             form = _FORMS[choice(f"decode for {name!r}", given, tuple(_FORMS))]
             columns[name].form = form if name in images or form == worker_pb2.INDEX else worker_pb2.VALUES

@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
+from shardfeed.arrays import Array
 from shardfeed.batch import Batch
 from shardfeed.errors import ShardfeedError, UnavailableError
 from shardfeed.loader.pipeline import Pipeline
@@ -174,4 +176,14 @@ class Prefetcher:
 
 
 def _size(batch: Batch) -> int:
-    return sum(getattr(value, "nbytes", None) or sum(map(len, value)) for value in batch.values())
+    return sum(map(_bytes_in, batch.values()))
+
+
+def _bytes_in(value: Array | list[Any]) -> int:
+    """Of an array, or of a list of texts, of bytes or of lists of images, any of which may be None."""
+    if not isinstance(value, list):
+        return value.nbytes
+    rows = list(filter(None, value))
+    if rows and isinstance(rows[0], list):
+        return sum(getattr(image, "nbytes", None) or len(image) for row in rows for image in row)
+    return sum(map(len, rows))

@@ -35,10 +35,14 @@ def of_samples(cluster: Cluster, view: View, fields: Iterable[str], positions: I
     for name in fields:
         field = view.fields[name]
         if field.kind == Field.ARRAY and not field.shape:
+            nullable = any(branch.stored(name).null_count for branch in view.branches)
             for rows, values in _scalars(cluster, view, name, positions):
-                sums[rows] += hashes(_scalar(value, field) for value in values.tolist())
+                given = values == values if nullable else slice(None)  # a null comes as NaN
+                sums[rows[given]] += hashes(_scalar(value, field) for value in values[given].tolist())
             continue
-        column = Column(name=name, form=worker_pb2.ENCODED if field.kind == Field.IMAGE else worker_pb2.VALUES)
+        column = Column(
+            name=name, form=worker_pb2.ENCODED if field.kind in (Field.IMAGE, Field.IMAGES) else worker_pb2.VALUES
+        )
         fetcher = Fetcher(cluster, view, BatchSpec(columns=[column]))
         for rows in _pieces(cluster, view, name, positions):
             joined = JoinedColumn(fetcher.fetch(positions[rows], threading.Event()), 0)

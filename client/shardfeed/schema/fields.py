@@ -29,5 +29,5 @@ class Field:
 
 
 def decodes(column: worker_pb2.Column, field: dataset_pb2.Field) -> bool:
-    """Whether the workers decode this column's images."""
-    return field.kind == field.IMAGE and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)
+    """Whether the workers decode this column's images, alone or in lists."""
+    return field.kind in (field.IMAGE, field.IMAGES) and column.form in (worker_pb2.VALUES, worker_pb2.INDEX)

@@ -100,6 +100,11 @@ def output_schema(
         raise ValueError(f"a transform has {len(operations)} operations, expected at most {MAX_OPERATIONS}")
     group = {name: it if isinstance(it, Field) else _as_field(it) for name, it in fields.items()}
     stages = [[it if isinstance(it, Schema) else _stored(name, group, name in index) for name, it in fields.items()]]
+    if lists := [schema.name for schema in stages[0] if schema.kind == Field.IMAGES]:
+        if operations and (len(fields) > 1 or any(operation.HasField("call") for operation in operations)):
+            raise _for_lists(lists[0])
+        output_schema({lists[0]: Field(kind=Field.IMAGE)}, index, operations)  # each image takes them by itself
+        return stages * (len(operations) + 1)
     for operation in operations:
         check_operation(operation)
         stages.append(_after(operation, stages[-1]))
@@ -129,6 +134,15 @@ class Sample:
     def apply(self, stage: Transform) -> list[Schema]:
         """Takes the fields through a stage, and gives those that it makes."""
         group = self.group(stage.fields, stage.operations)[-1]
+        for name in (schema.name for schema in group if schema.kind == Field.IMAGES):
+            if (
+                len(group) > 1
+                or stage.HasField("map")
+                or stage.to
+                or stage.copies
+                or isinstance(self.fields[name], Schema)
+            ):
+                raise _for_lists(name)
         if stage.HasField("map"):
             if stage.operations or stage.to or stage.copies:
                 raise ValueError("a transform has a map and more, expected only its fields beside it")
@@ -187,6 +201,13 @@ def check_no_hidden_mask(title: str, group: Sequence[Schema]) -> None:
                 f"pass decode={{{schema.name!r}: 'index'}} for a mask, or for an image put "
                 f"Layout({{{schema.name!r}: {schema.layout.name!r}}}) first"
             )
+
+
+def _for_lists(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} holds lists of images, which take one stage of their own, of built-in operations and Plugins; "
+        "leave the field out of other stages, as with Map(function, fields=[...])"
+    )
 
 
 def _stored(name: str, group: Mapping[str, Field], index: bool) -> Schema:

@@ -38,6 +38,8 @@ class FetchedColumn:
     """That of its values, if it is known ahead."""
     pad: Pad
     is_json: bool = False
+    decoded: bool = False
+    """It holds lists of images that the workers have decoded."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Fetcher:
                 schema.kind in (Field.ARRAY, Field.IMAGE),
                 schema.dtype,
                 Pad.of(column, schema),
+                schema.kind == Field.TEXT and _is_json(view, column),
+                schema.kind == Field.IMAGES and column.form != worker_pb2.ENCODED,
             )
             for column, schema in zip(spec.columns, column_schemas(spec, self._fields), strict=True)
         ]
@@ -158,3 +162,9 @@ class Fetcher:
             costs=self.costs,
             makers=self._makers,
         )
+
+
+def _is_json(view: View, column: worker_pb2.Column) -> bool:
+    """Whether the text `null` is a null in every dataset of the view."""
+    stored = column.form == worker_pb2.VALUES and column.name in view.fields
+    return stored and all(branch.stored(column.name).encoding == "JSON" for branch in view.branches)

@@ -13,6 +13,7 @@ import numpy as np
 from shardfeed.arrays import Seeds
 from shardfeed.errors import DataError
 from shardfeed.order.steps import Steps
+from shardfeed.schema.nulls import has_advice
 from shardfeed.transport.fetcher import Fetched, Fetcher
 
 _NEIGHBOURS = 99
@@ -30,7 +31,8 @@ def fetch_steps(fetcher: Fetcher, steps: Steps, stop: threading.Event) -> tuple[
     if not fetched.bad:
         return steps, fetched, {}
     if not fetcher.spec.mask_errors:
-        raise DataError(f"{next(iter(fetched.bad.values()))}. To train past bad samples, pass on_error='mask'")
+        cause = next(iter(fetched.bad.values()))
+        raise DataError(cause if has_advice(cause) else f"{cause}. To train past bad samples, pass on_error='mask'")
     bad = {entry: cause for entry, cause in fetched.bad.items() if steps.valid[entry]}
     return *_with_filler(fetcher, steps, seeds, fetched, stop), bad
 

@@ -134,7 +134,12 @@ def _by_quota(rule: Rule, sizes: Ints, key: int) -> Ints:
 
 
 def _numbered(values: Array) -> Ints:
-    return np.unique(values, return_inverse=True)[1].astype(np.int64)
+    """Nulls count as one value, which comes last."""
+    given = np.array([it is not None for it in values], np.bool_) if values.dtype == object else slice(None)
+    distinct, places = np.unique(values[given], return_inverse=True)
+    numbered = np.full(len(values), len(distinct), np.int64)
+    numbered[given] = places
+    return numbered
 
 
 def _commonest(group_of: Ints, strata: Ints) -> Ints:

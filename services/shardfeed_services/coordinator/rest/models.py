@@ -35,7 +35,7 @@ class FieldInfo(BaseModel):
 
     model_config = _example(name="label", kind="array", dtype="int64", shape=[], class_count=2, classes=["cat", "dog"])
     name: str
-    kind: Literal["array", "image", "text", "bytes"]
+    kind: Literal["array", "image", "images", "text", "bytes"]
     dtype: str | None = Field(description="For an array.")
     shape: list[int] | None = Field(description="For an array: as stored, with -1 where samples differ.")
     class_count: int = Field(description="For a label: how many classes have names.")

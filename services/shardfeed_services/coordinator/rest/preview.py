@@ -98,7 +98,9 @@ class Previews:
                 lengths = random_access.lengths(self._cluster, view, field.name, positions, timeout=READ_SECONDS)
                 shown.measure, shown.histogram = "lengths", _histogram(lengths, Field())
             if field.kind == Field.TEXT and small:
-                shown.texts = [text[:_TEXT_LENGTH] for text in self._read(view, field, positions[:_SHOWN])]
+                shown.texts = [
+                    it[:_TEXT_LENGTH] for it in self._read(view, field, positions[:_SHOWN]) if it is not None
+                ]
         except (DataError, AccessError, LimitError, ValueError) as error:
             shown.error = str(error)
         return shown

@@ -158,7 +158,9 @@ class IndexStore:
 
     def merge(self, dataset: pb.Dataset, held: Mapping[int, Manifest]) -> Entry:
         """The dataset's index over the sources at these positions, each given by `summary`. The dataset holds it."""
-        name = _hash([dataset.fingerprint, [(position, it["index"], it["version"]) for position, it in held.items()]])
+        sources = [(position, it["index"], it["version"]) for position, it in held.items()]
+        # The same sources can make other fields, as when a partition's folder is registered and then its parent.
+        name = _hash([dataset.fingerprint, sources, [MessageToDict(field) for field in dataset.fields]])
         needed = {it["index"] for it in held.values()}
 
         def indexes() -> Iterator[tuple[int, SourceIndex]]:

@@ -7,6 +7,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from shardfeed.order.options import Order
 from shardfeed.transforms.output_schema import functions_of
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
+from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BatchesRequest, BatchSpec, Column, Tensor
 from shardfeed.views.base import View
 
@@ -50,18 +52,18 @@ class Streams:
             stack.callback(self._places.release)
             if not on_end(gone.set):
                 return
-            prefetcher = self._start(request, reserve, gone, stack)
+            view, prefetcher = self._start(request, reserve, gone, stack)
             if not on_end((ending := stack.pop_all()).close):
                 ending.close()
         streak = BadStreak()
         for batch in prefetcher.epoch():
             assert batch.receipt
             list(streak.causes(batch.receipt.faults))
-            yield _message(batch)
+            yield _message(batch, view)
 
     def _start(
         self, request: BatchesRequest, reserve: Callable[[int], None], gone: threading.Event, stack: ExitStack
-    ) -> Prefetcher:
+    ) -> tuple[View, Prefetcher]:
         view, order, offset, seed = fetch_job(self._cluster, request.job, request.epoch)
         if request.rank >= order.world_size:
             raise ValueError(f"rank is {request.rank}, but job {request.job!r} has ranks 0 to {order.world_size - 1}")
@@ -82,7 +84,7 @@ class Streams:
         blocks = itertools.chain(((each, False) for each in steps), [(None, True)])
         prefetcher = Prefetcher(blocks, Pipeline(fetcher, order), lambda batch: batch)
         stack.callback(prefetcher.stop)
-        return prefetcher
+        return view, prefetcher
 
 
 class _MeteredPool(SlotPool):
@@ -123,11 +125,11 @@ def _complete(spec: BatchSpec, view: View, order: Order) -> BatchSpec:
     return BatchSpec(columns=columns, transforms=spec.transforms, mask_errors=spec.mask_errors, others=spec.others)
 
 
-def _message(batch: Batch) -> worker_pb2.Batch:
+def _message(batch: Batch, view: View) -> worker_pb2.Batch:
     return worker_pb2.Batch(
         epoch=batch.epoch,
         step=batch.step,
-        fields={name: _tensor(value) for name, value in batch.items()},
+        fields={name: _field(value, view.fields.get(name, Field()).kind) for name, value in batch.items()},
         shapes={name: _tensor(value) for name, value in batch.shapes.items()},
         ids=_tensor(batch.ids),
         positions=_tensor(batch.positions),
@@ -136,8 +138,21 @@ def _message(batch: Batch) -> worker_pb2.Batch:
     )
 
 
-def _tensor(value: Array | list[str] | list[bytes]) -> Tensor:
+def _field(value: Array | list[Any], kind: Field.Kind) -> Tensor:
     if isinstance(value, np.ndarray):
-        return Tensor(dtype=value.dtype.name, shape=value.shape, data=value.tobytes())
-    items = [item.encode() if isinstance(item, str) else item for item in value]
-    return Tensor(dtype="text" if isinstance(value[0], str) else "bytes", items=items)
+        return _tensor(value)
+    nulls = [row for row, item in enumerate(value) if item is None]
+    if kind == Field.IMAGES:
+        return Tensor(dtype="list", tensors=[_images(row or []) for row in value], nulls=nulls)
+    items = [item.encode() if isinstance(item, str) else item or b"" for item in value]
+    return Tensor(dtype="text" if kind == Field.TEXT else "bytes", items=items, nulls=nulls)
+
+
+def _images(images: list[Any]) -> Tensor:
+    if images and isinstance(images[0], bytes):
+        return Tensor(dtype="bytes", items=images)
+    return Tensor(dtype="list", tensors=map(_tensor, images))
+
+
+def _tensor(value: Array) -> Tensor:
+    return Tensor(dtype=value.dtype.name, shape=value.shape, data=value.tobytes())

@@ -18,6 +18,7 @@ from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.worker.read.reply import LocatedRows
 from shardfeed_services.worker.read.values import Access, StoredValues
+from shardfeed_services.worker.transforms.image_lists import ImageListPipeline
 from shardfeed_services.worker.transforms.pipeline import Fatal, Input, Pipeline, Placing, checked
 from shardfeed_services.worker.transforms.plugins.functions import FunctionCall
 from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed
@@ -65,7 +66,7 @@ class Source(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    work: Pipeline | FunctionCall
+    work: Pipeline | ImageListPipeline | FunctionCall
     reads: Sequence[str]
     makes: Sequence[Schema]
     origin: str  # a stored field from which its values come, by which a sample is named
@@ -109,7 +110,10 @@ class Stages:
         for name in names:
             if name in self._stored and name not in self._origins:
                 _, _, field, form = self._stored[name]
-                if (field.kind == Field.IMAGE or field.bgr) and form in (worker_pb2.VALUES, worker_pb2.INDEX):
+                if (field.kind in (Field.IMAGE, Field.IMAGES) or field.bgr) and form in (
+                    worker_pb2.VALUES,
+                    worker_pb2.INDEX,
+                ):
                     self._add(Transform(fields=[name]), counts=False)
 
     def _add(self, transform: Transform, counts: bool = True) -> None:
@@ -120,9 +124,11 @@ class Stages:
             Input("", name, Field(), worker_pb2.VALUES) if name in self._origins else self._stored[name]
             for name in names
         ]
-        work: Pipeline | FunctionCall
+        work: Pipeline | ImageListPipeline | FunctionCall
         if transform.HasField("map"):
             work = FunctionCall(transform.map, schemas[0], self._processor.functions, is_map=True)
+        elif inputs[0].field.kind == Field.IMAGES:
+            work = ImageListPipeline(self._processor, inputs[0], transform.operations)
         else:
             placing = Placing(schemas, self._led[names[0]], self._calls, transform.copies)
             work = self._processor.compile(inputs, transform.operations, placing)
@@ -187,7 +193,7 @@ class _Run:
             results = [Made(schema.layout is Arrangement.HWC) for schema in stage.makes]
             origin = self._sources[stage.origin].values
             try:
-                if isinstance(stage.work, Pipeline):
+                if isinstance(stage.work, Pipeline | ImageListPipeline):
                     bad = self._operate(stage, stage.work, made, rows, results)
                 else:
                     bad = self._map(stage, stage.work, made, rows, results)
@@ -203,7 +209,12 @@ class _Run:
         return rows[~np.isin(rows, list(self._access.bad))] if self._access.bad else rows
 
     def _operate(
-        self, stage: _Stage, pipeline: Pipeline, made: dict[str, Made], rows: Ints, results: list[Made]
+        self,
+        stage: _Stage,
+        pipeline: Pipeline | ImageListPipeline,
+        made: dict[str, Made],
+        rows: Ints,
+        results: list[Made],
     ) -> dict[int, str]:
         sources = self._sources
         readers = [

@@ -171,7 +171,7 @@ class StoredValues:
     def value(self, row: int) -> Array:
         """One value, read-only, or a DataError once the row has been rejected. It may be called on any thread."""
         if self._nulls is not None and self._nulls[row]:
-            return np.array(np.nan, self._dtype) if self._field.dtype else np.frombuffer(b"null", np.uint8)
+            return np.array(np.nan, self._dtype) if self._field.dtype else np.empty((0, 0), np.uint8)
         try:
             if self._access.mapped.cold:
                 wall, cpu = time.perf_counter(), time.thread_time()

@@ -15,6 +15,7 @@ from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArr
 
 _NUMBERS: dict[str, set[type]] = {"bool": {bool}, "int64": {int}, "float64": {float, int}}
 _BYTES = np.dtype(np.uint8)
+_NULL = (0, 0)  # the shape of a null among text or bytes
 _NO_PICTURE = (TypeError, ValueError)
 
 
@@ -25,9 +26,9 @@ class Differs(Exception):
 def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
     """What makes a function's own copy of a value."""
     if kind == Field.TEXT:
-        return lambda array: str(array.data, "utf-8")
+        return lambda array: None if array.shape == _NULL else str(array.data, "utf-8")
     if kind == Field.BYTES:
-        return np.ndarray.tobytes
+        return lambda array: None if array.shape == _NULL else array.tobytes()
     if given_as.startswith(leaves.PIL):
         return lambda array: _picture(array, given_as)
     if given_as == leaves.ARRAY:
