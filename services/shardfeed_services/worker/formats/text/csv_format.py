@@ -68,6 +68,10 @@ def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter, hopeful: boo
         return iter(())
     if unknown := sorted({*options.as_text} - {*layout.columns}):
         raise ValueError(f"{file.name} has no columns {unknown}; choose among {layout.columns}")
+    if layout.title:
+        out.note(f"the title above the table is left out: {layout.title[:80]!r}")
+    if options.header is None and not layout.has_header and not options.names:
+        out.note("the first row looks like data, so columns are numbered; header=True or names=[...] names them")
     needed = options.needed(layout.columns, Path(file.name))
     columns = None if options.columns is None else needed
     return CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal, hopeful).rows()

@@ -155,10 +155,6 @@ class CsvTable:
             is_index = at == 0 and layout.has_header and layout.names[0] in ("", "Unnamed: 0") and kind == "int"
             if columns is None and len(self._kinds) > 1 and (is_index or (kind == "empty" and not layout.names[at])):
                 del self._kinds[at]
-        if layout.title:
-            note(f"the title above the table is left out: {layout.title[:80]!r}")
-        if self.names and not layout.has_header and not layout.names[0]:
-            note("the first row looks like data, so columns are numbered; header=True or names=[...] names them")
 
     def rows(self) -> Iterator[Rows]:
         """All the rows."""
