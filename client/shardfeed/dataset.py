@@ -14,6 +14,7 @@ from shardfeed.batch import Batch
 from shardfeed.cluster.client import Cluster
 from shardfeed.derive.columns import with_columns
 from shardfeed.derive.computed import derive
+from shardfeed.items.form import refuse_objects
 from shardfeed.loader import random_access
 from shardfeed.loader.loader import Loader
 from shardfeed.safeguards import sample_hashes, split_history
@@ -61,7 +62,9 @@ class Dataset:
     def loader(self, batch_size: int | None = None, **options: Any) -> Loader:
         """Streams batches of `batch_size` samples a rank. See `Loader` for the options."""
         view, options = self._mixed_fields.to_read(options)
-        return Loader(self._cluster, view, batch_size, **options)
+        loader = Loader(self._cluster, view, batch_size, **options)
+        loader.dataset = self
+        return loader
 
     @overload
     def __getitem__(self, where: int | np.integer[Any]) -> dict[str, Any]: ...
@@ -138,6 +141,7 @@ class Dataset:
             version: Stands for what the code reads as it runs, such as a file. Change it to compute the fields again.
             decode: As for a loader.
         """
+        refuse_objects(self.view, "derive", "nothing tells when its samples change; use transform=, or with_columns")
         view = derive(self._cluster, self.view, stages, version, decode)
         if name is not None:
             self._cluster.save_view(name, view, derived=True)
@@ -231,6 +235,7 @@ class Dataset:
                 f'stratify moves samples as the data grows, which by="{by}" forbids; leave one of them out'
             )
         if by == "content" and groups is None:
+            refuse_objects(self.view, 'by="content"', "its values may be random; split by position, or by group=")
             view = as_registered(self.view)  # so that deriving a field in another way moves no sample
             lots = sample_hashes.of_samples(self._cluster, view, view.fields, self._positions(None))
             method = split_history.Method("content", lots, str(len(view.fields)), anew=anew)

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from shardfeed.adopt import hugging_face, objects
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_PORT, Connection
 from shardfeed.dataset import Dataset
@@ -107,6 +108,27 @@ class Feed:
         for note in notes[:5] + [f"and {len(notes) - 5} more notes"] * (len(notes) > 5):
             log.warning("%s: %s", dataset.name, note)
         return Dataset(self.cluster, Whole(dataset), dataset.name)
+
+    def from_dataset(self, dataset: Any, name: str | None = None, version: str | int | None = None) -> Dataset:
+        """Any object with `__len__` and `__getitem__`, run on the workers, with its random draws seeded by sample.
+
+        A dict's items are fields, and a tuple's are "0", "1" and so on. Checkpoints load for as long as its class's
+        name, its length, `name` and `version` stay the same. A `datasets.Dataset` on disk is read in place.
+        """
+        if isinstance(dataset, Dataset):
+            raise TypeError(f"{dataset!r} is Shardfeed's already; call its loader()")
+        objects.check_has_positions(dataset)
+
+        def register(paths: list[str], columns: list[str]) -> dataset_pb2.Dataset:
+            [stored] = self.register(
+                list(map(glob.escape, paths)), None, "arrow", columns=columns
+            ).view.datasets.values()
+            return stored
+
+        view = hugging_face.in_place(dataset, register)
+        if view is None:
+            view = objects.run_on_workers(self.cluster, dataset, name, version)
+        return Dataset(self.cluster, view, name or type(dataset).__name__)
 
     def dataset(self, name: str) -> Dataset:
         """The latest version of a registered dataset, or a saved view."""

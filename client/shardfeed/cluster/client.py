@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection
 from shardfeed.cluster.routes import Peers, RouteTable
 from shardfeed.cluster.slots import SlotPool
+from shardfeed.items.form import refuse_objects
 from shardfeed.schema.pieces import numbers_piece
 from shardfeed.v1 import coordinator_pb2, dataset_pb2, view_pb2
 from shardfeed.v1.coordinator_pb2_grpc import CoordinatorStub
@@ -76,6 +77,7 @@ class Cluster:
         return from_proto(message, self.dataset, self.array)
 
     def save_view(self, name: str, view: View, derived: bool = False) -> None:
+        refuse_objects(view, "save", "the coordinator stores no code; call from_dataset in each process")
         arrays: dict[str, bytes] = {}
         message = view.to_proto(arrays)
         self.put_arrays(arrays)

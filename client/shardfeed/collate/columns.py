@@ -11,6 +11,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.cluster.slots import SlotPool
 from shardfeed.errors import DataError, LimitError
+from shardfeed.items.packed import unpack
 from shardfeed.schema import image_lists
 from shardfeed.transforms.normalize import ONE_DEPTH
 from shardfeed.transforms.padding import Pad
@@ -73,6 +74,8 @@ class JoinedColumn:
         """Each row of a column that holds no arrays, as a batch has it: text, bytes, a list of images, or None."""
         column = self._column
         values: list[Any] = self._texts() if column.kind == Field.TEXT else self.items()
+        if column.is_packed:
+            return list(map(unpack, values))
         if column.is_json:
             values = [None if value == "null" else value for value in values]
         if self.shapes.shape[1] == 2:

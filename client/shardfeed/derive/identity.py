@@ -185,9 +185,7 @@ class _Walk:
                 return []
             modules = [importlib.import_module(top), importlib.import_module(name)]
         except (ImportError, ValueError):
-            self.doubts.append(
-                f"imports {name or 'from its package'} in {function.__name__}(), which is not found"
-            )
+            self.doubts.append(f"imports {name or 'from its package'} in {function.__name__}(), which is not found")
             return []
         self._add_all("imported", modules)
         return modules

@@ -12,15 +12,11 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.items import leaves
 from shardfeed.items.form import FRAME, WHOLE
-from shardfeed.items.packed import ABSENT, PACKED, Path, pack
+from shardfeed.items.packed import ABSENT, PACKED, Misfit, Path, pack
 from shardfeed.v1.dataset_pb2 import Field
 
 _ADVICE = "Make __getitem__ give one form, or pass collate_fn and no transform, which takes items of any form"
 _DTYPE = operator.attrgetter("dtype")
-
-
-class Misfit(ValueError):
-    """An item does not have the form that the first ones showed."""
 
 
 class _Place(NamedTuple):
@@ -34,64 +30,63 @@ class _Place(NamedTuple):
 
 
 class Splitter:
-    """Gives the `wanted` fields of items that have these `places`. Text and bytes are arrays of uint8."""
+    """Takes apart items that have these `places`. `wanted` has the fields to give, by the names to give them."""
 
-    def __init__(self, places: Sequence[tuple[Path, Field]], wanted: Sequence[str]) -> None:
+    def __init__(self, places: Sequence[tuple[Path, Field]], wanted: Mapping[str, str]) -> None:
         known = {
             it.name: _Place(
-                path, it.name, it.kind, it.encoding == PACKED, np.dtype(it.dtype or "u1"), tuple(it.shape), it.given_as
+                path, it.name, it.kind, it.given_as == PACKED, np.dtype(it.dtype or "u1"), tuple(it.shape), it.given_as
             )
             for path, it in places
         }
         self._holes = {path: field.name for path, field in places}
         for name in (WHOLE, FRAME):
             known[name] = _Place((), name, Field.BYTES, True, np.dtype(np.uint8), (), "")
-        self._places = [known[name] for name in wanted]
+        self._places = {name: known[own] for name, own in wanted.items()}
         self._keys: dict[Path, set[Any]] = {}
-        for path in self._holes if set(wanted) != {WHOLE} else ():
+        for path in self._holes if set(wanted.values()) != {WHOLE} else ():
             for depth in range(len(path)):
                 self._keys.setdefault(path[:depth], set()).add(path[depth])
 
-    def one(self, item: Any) -> list[Array]:
-        """A value for each field, which may share the item's memory. Misfit, or TypeError for what cannot be sent."""
+    def one(self, item: Any) -> dict[str, Any]:
+        """An array, text or bytes for each field. An array may share the item's memory."""
         for path, keys in self._keys.items():
             found = _at(item, path)
-            if isinstance(found, Mapping | tuple | list):
-                own = found.keys() if isinstance(found, Mapping) else range(len(found))
+            if isinstance(found, (tuple, list, dict, Mapping)):
+                own = range(len(found)) if isinstance(found, (tuple, list)) else found.keys()
                 if keys.issuperset(own):
                     continue
                 had = f"has {[key for key in own if key not in keys]}, which the first items lack"
             else:
                 had = f"is {_described(found)}, but the first items have a container there"
             raise Misfit(f"{_named(path)} {had}. {_ADVICE}")
-        return [self._value(place, _at(item, place.path)) for place in self._places]
+        return {name: self._value(it, _at(item, it.path)) for name, it in self._places.items()}
 
-    def many(self, items: Sequence[Any]) -> list[Array | list[Array]]:
-        """For each field, one array with a row for each item, or else a list of them. It raises as `one` does."""
+    def many(self, items: Sequence[Any]) -> dict[str, Any]:
+        """For each field, one array with a row for each item, or else a list of the values."""
         try:
             if all(set(map(len, _all_at(items, path))) == {len(keys)} for path, keys in self._keys.items()):
-                columns = [(place, _all_at(items, place.path)) for place in self._places]
-                return [self._column(place, values) for place, values in columns]
+                return {name: self._column(it, _all_at(items, it.path)) for name, it in self._places.items()}
         except (LookupError, TypeError):
             pass
-        return [list(column) for column in zip(*map(self.one, items), strict=True)]
+        rows = list(map(self.one, items))
+        return {name: [row[name] for row in rows] for name in self._places}
 
-    def _column(self, place: _Place, values: list[Any]) -> Array | list[Array]:
+    def _column(self, place: _Place, values: list[Any]) -> Array | list[Any]:
         stacked = _stacked(values) if place.kind == Field.ARRAY else None
         if stacked is not None and (stacked.dtype, stacked.ndim - 1) == (place.dtype, len(place.shape)):
             return stacked
         return [self._value(place, value) for value in values]
 
-    def _value(self, place: _Place, value: Any) -> Array:
+    def _value(self, place: _Place, value: Any) -> Array | str | bytes:
         if place.packed:
-            data = pack(None if value is ABSENT else value, self._holes if place.name == FRAME else None)
-            return np.frombuffer(data, np.uint8)
+            return pack(None if value is ABSENT else value, self._holes if place.name == FRAME else None)
         if place.kind == Field.ARRAY:
             if (array := _fitted(place, value)) is not None:
                 return array
             expected = f"{place.given_as or 'array'} of {place.dtype} in {len(place.shape)} dimensions"
         elif isinstance(value, str if place.kind == Field.TEXT else bytes):
-            return np.frombuffer(value.encode() if isinstance(value, str) else value, np.uint8)
+            return value
         else:
             expected = "str" if place.kind == Field.TEXT else "bytes"
         raise Misfit(f"{_named(place.path)} is {_described(value)}, but in the first items it is {expected}. {_ADVICE}")
@@ -116,9 +111,8 @@ def _stacked(values: list[Any]) -> Array | None:
 
 
 def _fitted(place: _Place, value: Any) -> Array | None:
-    nothing = tuple(max(size, 0) for size in (0, *place.shape[1:]))
     if value is ABSENT:  # as the boxes of an image with no objects may be
-        return np.empty(nothing, place.dtype) if place.shape and not place.given_as.startswith(leaves.PIL) else None
+        return _nothing(place) if place.shape and not place.given_as.startswith(leaves.PIL) else None
     if leaves.is_image(value) and leaves.PIL + value.mode != place.given_as:
         return None
     try:
@@ -126,7 +120,7 @@ def _fitted(place: _Place, value: Any) -> Array | None:
     except (TypeError, ValueError):
         return None
     if not array.size and place.shape:
-        return array.astype(place.dtype) if array.ndim == len(place.shape) else np.empty(nothing, place.dtype)
+        return array.astype(place.dtype) if array.ndim == len(place.shape) else _nothing(place)
     if array.ndim != len(place.shape):
         return None
     if array.dtype == place.dtype:
@@ -135,12 +129,16 @@ def _fitted(place: _Place, value: Any) -> Array | None:
     return array.astype(place.dtype) if whole_floats or np.can_cast(array.dtype, place.dtype, "equiv") else None
 
 
+def _nothing(place: _Place) -> Array:
+    return np.empty([max(size, 0) for size in (0, *place.shape[1:])], place.dtype)
+
+
 def _at(item: Any, path: Path) -> Any:
     for key in path:
-        if isinstance(item, Mapping):
+        if isinstance(item, (tuple, list)):
+            item = item[key] if isinstance(key, int) and key < len(item) else ABSENT
+        elif isinstance(item, (dict, Mapping)):
             item = item.get(key, ABSENT)
-        elif isinstance(item, tuple | list) and isinstance(key, int) and key < len(item):
-            item = item[key]
         else:
             return ABSENT
     return item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from shardfeed.arrays import Array
 from shardfeed.items import leaves
 from shardfeed.items.packed import ABSENT, PACKED, Path
-from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.dataset_pb2 import Dataset, Field
+from shardfeed.views.base import Branch, View
 
 WHOLE, FRAME = "__item__", "__frame__"
 """Two fields that are served but not listed: the packed item, and the same with a hole for each field."""
@@ -27,6 +29,35 @@ def places_of(items: Sequence[Any]) -> list[tuple[Path, Field]]:
     return places
 
 
+def with_field(view: View, name: str) -> View:
+    """A view of dataset objects, with WHOLE or FRAME among its fields."""
+    view = copy.copy(view)
+    view.branches = tuple(Branch(each.datasets, each.fields | {name: (0, name)}) for each in view.branches)
+    view.fields = view.fields | {name: Field(name=name, kind=Field.BYTES)}
+    return view
+
+
+def refuse_lengths(view: View, field: str, what: str) -> None:
+    """ValueError if a dataset object makes this field."""
+    for branch in view.branches:
+        if field in branch.fields and (dataset := branch.datasets[branch.fields[field][0]]).HasField("items"):
+            raise ValueError(
+                f"{what} needs the lengths of {field!r}, but {dataset.name!r} comes from from_dataset, and has no "
+                "index to hold them; register the data's files, or add the field with with_columns"
+            )
+
+
+def objects_in(view: View) -> list[Dataset]:
+    """Those of a view's datasets that are Python objects."""
+    return [dataset for branch in view.branches for dataset in branch.datasets if dataset.HasField("items")]
+
+
+def refuse_objects(view: View, what: str, why: str) -> None:
+    """ValueError if a dataset object is behind the view."""
+    if found := objects_in(view):
+        raise ValueError(f"{what} cannot be used on {found[0].name!r}, which comes from from_dataset: {why}")
+
+
 def _places(values: Sequence[Any], path: Path) -> Iterator[tuple[Path, Field]]:
     name = ".".join(map(str, path)) or "value"
     if field := _plain_field(values):
@@ -37,7 +68,7 @@ def _places(values: Sequence[Any], path: Path) -> Iterator[tuple[Path, Field]]:
             found = [value.get(key, ABSENT) if isinstance(value, Mapping) else value[key] for value in values]
             yield from _places(found, (*path, key))
     else:
-        yield path, Field(name=name, kind=Field.BYTES, encoding=PACKED)
+        yield path, Field(name=name, kind=Field.BYTES, given_as=PACKED)
 
 
 def _keys(values: Sequence[Any], top: bool) -> list[Any]:

@@ -22,15 +22,19 @@ Path: TypeAlias = tuple[Any, ...]
 """The keys and positions that lead to a value within an item."""
 
 PACKED = "item"
-"""The `Field.encoding` of such bytes."""
+"""The `Field.given_as` of such bytes."""
 
 _PLAIN = frozenset((int, float, str, bool, type(None)))
 _ALIGNMENT = 16
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
+class Misfit(Exception):
+    """An item cannot be sent, or has another form than the first ones. That is a fault of the code, not of a sample."""
+
+
 def pack(item: Any, holes: Mapping[Path, str] | None = None) -> bytes:
-    """`holes` names the values to leave out, since they travel as fields. TypeError for what cannot be sent."""
+    """`holes` names the values to leave out, since they travel as fields."""
     packer = _Packer(holes or {})
     tree = _encode(packer.node(item, ())).encode()
     tree += b" " * (-(8 + len(tree)) % _ALIGNMENT)
@@ -96,9 +100,9 @@ class _Packer:
         return [array.dtype.str, array.shape, start]
 
 
-def _unsendable(what: str, path: Path) -> TypeError:
+def _unsendable(what: str, path: Path) -> Misfit:
     where = "item" + "".join("[key]" if key is ABSENT else f"[{key!r}]" for key in path)
-    return TypeError(
+    return Misfit(
         f"{where} is a {what}, which cannot come back from a worker; expected dicts, lists and tuples of tensors, "
         "arrays, PIL images, numbers, text and bytes. Convert it in __getitem__"
     )

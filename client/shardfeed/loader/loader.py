@@ -18,6 +18,7 @@ from shardfeed.job.stats import Stats
 from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.loader.pipeline import fit_to_spec
 from shardfeed.loader.rank_watch import Placer
+from shardfeed.loader.samples import Collator, Unbatcher
 from shardfeed.loader.traversal import Traversal
 from shardfeed.order.options import Order
 from shardfeed.views.base import View
@@ -27,7 +28,6 @@ _ORDER_OPTIONS = [field.name for field in dataclasses.fields(Order) if field.nam
 _BATCH_OPTIONS = [field.name for field in dataclasses.fields(BatchOptions)]
 _DATALOADER_OPTIONS = {
     "drop_last": "use last_batch='drop'",
-    "collate_fn": "batches come padded, and loader.map(function) does anything more",
     "pin_memory": "device='cuda' pins and copies",
     "sampler": "ranks are detected, and shuffle= and weights= do the rest",
     **dict.fromkeys(["num_workers", "prefetch_factor", "persistent_workers"], "it reads ahead in parallel by itself"),
@@ -50,11 +50,13 @@ class Loader:
     Batches: `fields`, `pad_value`, `pad_to`, `pad_multiple`, `pad_side`, `decode`, `transform`, `deterministic`,
     `dtype`, `device`, `framework`, `on_error`.
 
-    Others: `transport`, `timeout`, `job`.
+    Others: `collate_fn`, `transport`, `timeout`, `job`.
     """
 
     batch_sampler = None
     """Lightning reads this from any validation loader that has a `sampler`."""
+    dataset: Any
+    """The `Dataset` that made it."""
 
     def __init__(
         self,
@@ -67,11 +69,15 @@ class Loader:
         world_size: int | None = None,
         process_group: Any = None,
         job: str | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         **options: Any,
     ) -> None:
         _check_names(options)
         check_ranks(rank, world_size, process_group)
         order = Order(batch_size, **{name: options.pop(name) for name in _ORDER_OPTIONS if name in options})
+        if collate_fn is not None:
+            unbatcher = Unbatcher(view, order, options)
+            view, options = unbatcher.view, unbatcher.options
         if order.pack:
             fields = options.get("fields")
             options["fields"] = packed_fields(view.fields, [fields] if isinstance(fields, str) else fields)
@@ -86,6 +92,8 @@ class Loader:
         self.batch_size = order.batch_size
         self._traversal = Traversal(cluster, view, order, recipe, placer, job)
         self._functions: tuple[Callable[[Any], Any], ...] = ()
+        if collate_fn is not None:
+            self._functions = (Collator(collate_fn, unbatcher, self._traversal.seed),)
         if epoch is not None:
             self.set_epoch(epoch)
 
@@ -175,7 +183,7 @@ class Loader:
 
 
 def _check_names(options: Mapping[str, Any]) -> None:
-    known = [*_ORDER_OPTIONS, *_BATCH_OPTIONS, "epoch", "rank", "world_size", "process_group", "job"]
+    known = [*_ORDER_OPTIONS, *_BATCH_OPTIONS, "epoch", "rank", "world_size", "process_group", "job", "collate_fn"]
     for name in options.keys() - known:
         close = difflib.get_close_matches(name, known, 1, 0.7)
         advice = _DATALOADER_OPTIONS.get(name) or (f"did you mean {close[0]!r}?" if close else f"it has {known}")

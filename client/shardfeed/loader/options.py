@@ -16,6 +16,7 @@ from shardfeed.arguments import choice, integer
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.device.delivery import Delivery, open_delivery
+from shardfeed.items.form import objects_in
 from shardfeed.loader import trials
 from shardfeed.schema.casts import dtype_name
 from shardfeed.schema.roles import MASKS, Role, is_annotation, role_of
@@ -102,7 +103,8 @@ class BatchRecipe:
 
     def check_repeats(self) -> None:
         """Raises ValueError if a user's function gives other values when it is run again, unless that is allowed."""
-        if choice("deterministic", self._options.deterministic, (True, False)) and self._stages.codes:
+        runs_code = self._stages.codes or objects_in(self._view)
+        if choice("deterministic", self._options.deterministic, (True, False)) and runs_code:
             trials.check_repeats(self._fetcher_of(self.spec))
 
     def open_delivery(self) -> Delivery:

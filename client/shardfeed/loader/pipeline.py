@@ -13,6 +13,7 @@ from shardfeed.batch import Batch, Receipt
 from shardfeed.cluster.client import Cluster
 from shardfeed.collate.batches import Budget, packed_batches, padded_batches
 from shardfeed.errors import DataError
+from shardfeed.items.form import refuse_lengths
 from shardfeed.limits import MAX_BAD_IN_A_ROW
 from shardfeed.loader import random_access
 from shardfeed.order.offset import Offset
@@ -46,6 +47,7 @@ def fit_to_spec(
     lengths = functools.partial(random_access.lengths, cluster, timeout=timeout, stop=stop)
     view = balanced(view, functools.partial(truncation, spec), lengths)
     if measured := order.length_field(view):
+        refuse_lengths(view, measured, "pack" if order.pack else "max_tokens" if order.max_tokens else "bucket_by")
         padding = paddings.get(measured)
         if order.max_tokens and padding and padding.to:
             raise ValueError("max_tokens cannot go with pad_to, which makes all rows one length; give a batch_size")
@@ -78,17 +80,19 @@ class Pipeline:
 
     def __init__(self, fetcher: Fetcher, order: Order) -> None:
         self._fetcher, self._order = fetcher, order
+        self.runs_code = bool(fetcher.functions)
+        self.step_bytes = 0.0
+        """What a recent step came to, as it was fetched."""
         self._budget = Budget(order.length_field(fetcher.view) or "", order.max_tokens) if order.max_tokens else None
 
     def batches(self, planned: Steps, stop: threading.Event) -> list[Batch]:
         """A batch for each step, with its receipt."""
         steps, fetched, bad = fetch_steps(self._fetcher, planned, stop)
+        self.step_bytes = sum(part.data.nbytes for part in fetched.parts) / len(steps)
         if self._order.pack:
             batches = packed_batches(steps, fetched, self._order)
         else:
-            batches = padded_batches(
-                steps, fetched, self._fetcher.pool, self._budget, bool(self._fetcher.spec.transforms)
-            )
+            batches = padded_batches(steps, fetched, self._fetcher.pool, self._budget, self._fetcher.seeded)
         for index, batch in enumerate(batches):
             batch.receipt = Receipt(planned, index, _faults(planned, index, bad) if bad else ())
         return batches

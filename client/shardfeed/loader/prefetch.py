@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
-from shardfeed.arrays import Array
 from shardfeed.batch import Batch
 from shardfeed.errors import ShardfeedError, UnavailableError
 from shardfeed.loader.pipeline import Pipeline
@@ -21,6 +20,8 @@ DEPTH = 4
 _CHUNK_BYTES = 32 << 20
 CHUNK_STEPS = 128
 _CHUNK_ROWS = 1 << 15
+# A user's code may take long over few bytes, and each request has a deadline.
+_CODE_SECONDS = 1.0
 _MOST_BYTES_IN_FLIGHT = 1 << 30
 _BLOCKS_AHEAD = 2
 _JOIN_SECONDS = 5.0
@@ -48,6 +49,7 @@ class Prefetcher:
     ) -> None:
         self._pipeline = pipeline
         self._step_bytes = 0.0  # of a recent batch, or 0 before the first
+        self._most_steps = float(CHUNK_STEPS)
         self._stage = stage
         self._planned: deque[Chunk] = deque()
         self._chunks: deque[Chunk] = deque()
@@ -158,16 +160,23 @@ class Prefetcher:
     def _chunk_steps(self, steps: Steps) -> int:
         """The most of these steps to fetch at once."""
         by_rows = _CHUNK_ROWS * len(steps) / len(steps.positions)
-        return max(1, int(min(CHUNK_STEPS, _CHUNK_BYTES / self._step_bytes, by_rows))) if self._step_bytes else 1
+        return (
+            max(1, int(min(CHUNK_STEPS, self._most_steps, _CHUNK_BYTES / self._step_bytes, by_rows)))
+            if self._step_bytes
+            else 1
+        )
 
     def _fill(self, chunk: Chunk, steps: Steps) -> None:
+        began = time.monotonic()
         try:
             batches = self._pipeline.batches(steps, self._stop)
         except (ShardfeedError, ValueError) as error:
             if len(steps) == 1 or isinstance(error, UnavailableError) or self._stop.is_set():
                 raise
         else:
-            self._step_bytes = 1 + (_size(batches[0]) + _size(batches[-1])) / 2
+            if self._pipeline.runs_code:
+                self._most_steps = len(steps) * _CODE_SECONDS / (time.monotonic() - began + 1e-6)
+            self._step_bytes = 1 + max((_size(batches[0]) + _size(batches[-1])) / 2, self._pipeline.step_bytes)
             chunk.batches.extend(map(self._stage, batches))
             return
         # An error belongs to one step, whatever steps happened to be fetched with it.
@@ -176,14 +185,5 @@ class Prefetcher:
 
 
 def _size(batch: Batch) -> int:
-    return sum(map(_bytes_in, batch.values()))
-
-
-def _bytes_in(value: Array | list[Any]) -> int:
-    """Of an array, or of a list of texts, of bytes or of lists of images, any of which may be None."""
-    if not isinstance(value, list):
-        return value.nbytes
-    rows = list(filter(None, value))
-    if rows and isinstance(rows[0], list):
-        return sum(getattr(image, "nbytes", None) or len(image) for row in rows for image in row)
-    return sum(map(len, rows))
+    """That of its arrays, with their padding."""
+    return sum(value.nbytes for value in batch.values() if not isinstance(value, list))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -15,6 +16,7 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.collate.batches import padded_batches
 from shardfeed.collate.columns import JoinedColumn
+from shardfeed.items.form import refuse_lengths
 from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.order.steps import Steps
 from shardfeed.transport.fetcher import Fetcher
@@ -25,6 +27,8 @@ from shardfeed.v1.worker_pb2 import BatchSpec, Column
 from shardfeed.views.base import View
 
 _ROWS_AT_ONCE = 1 << 18
+# A user's code may be slow, and each request has a deadline. They grow for as long as they are quick.
+_FIRST_CODE_ROWS = 32
 _NEVER = threading.Event()
 
 
@@ -36,8 +40,8 @@ def get(cluster: Cluster, view: View, positions: Ints, **options: Any) -> Batch:
     bounds = np.array([0, len(positions)])
     steps = Steps(0, 0, 0, positions, positions, np.ones(len(positions), np.bool_), bounds, bounds[1:])
     with closing(recipe.open_delivery()) as delivery:
-        steps, fetched, _ = fetch_steps(recipe.fetcher(cluster), steps, _NEVER)
-        batches = padded_batches(steps, fetched, cluster.slots, None, bool(recipe.spec.transforms))
+        steps, fetched, _ = fetch_steps(fetcher := recipe.fetcher(cluster), steps, _NEVER)
+        batches = padded_batches(steps, fetched, cluster.slots, None, fetcher.seeded)
         [batch] = delivery.deliver(map(delivery.stage, batches))
     return batch
 
@@ -77,6 +81,7 @@ def indexed_lengths(
     stop: threading.Event = _NEVER,
 ) -> Ints:
     """Each sample's length, or -1 for a bad sample."""
+    refuse_lengths(view, field, "lengths(), like a mix by tokens,")
     fetcher = Fetcher(cluster, view, BatchSpec(columns=[Column(name=field, form=worker_pb2.LENGTHS)]), timeout=timeout)
     return _scalars(fetcher, positions, "int64", stop)
 
@@ -88,8 +93,12 @@ def keys(cluster: Cluster, view: View, positions: Ints) -> list[str]:
 
 
 def _pieces(fetcher: Fetcher, positions: Ints, stop: threading.Event = _NEVER) -> Iterator[JoinedColumn]:
-    for start in range(0, len(positions), _ROWS_AT_ONCE):
-        yield JoinedColumn(fetcher.fetch(positions[start : start + _ROWS_AT_ONCE], stop), 0)
+    start, count = 0, _FIRST_CODE_ROWS if fetcher.functions else _ROWS_AT_ONCE
+    while start < len(positions):
+        began = time.monotonic()
+        piece = JoinedColumn(fetcher.fetch(positions[start : (start := start + count)], stop), 0)
+        count = min(_ROWS_AT_ONCE, count * 2 if time.monotonic() - began < 1 else count)
+        yield piece
 
 
 def _scalars(fetcher: Fetcher, positions: Ints, dtype: str, stop: threading.Event = _NEVER) -> Array:

@@ -123,6 +123,10 @@ class Traversal:
     def stats(self) -> Stats:
         return (self._sessions[0].meter if self._sessions else Meter()).stats()
 
+    def seed(self) -> int:
+        """The job's, once a batch has been read."""
+        return (self._sessions[0].order if self._sessions else self._order).seed or 0
+
     def job_name(self) -> str:
         return self._session().job.name
 

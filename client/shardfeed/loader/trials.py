@@ -34,6 +34,7 @@ def show(
     fetcher = fetcher_of(BatchSpec(columns=[Column(form=KEYS)], others=read, transforms=stages))
     known = held(functions_of(stages)[-1].digest).shown
     key = fetcher.view.fingerprint.encode() + fetcher.spec.SerializeToString(deterministic=True)
+    key += "".join(function.digest for function in fetcher.functions).encode()
     if key in known:
         return known[key]
     found: dict[str, Field] = {}
@@ -60,7 +61,7 @@ def check_repeats(fetcher: Fetcher) -> None:
         pairs = [(rows[row], rows[twin]) for row in rows if (twin := row + len(_SEEDS)) in rows]
         for number, column in enumerate(fetched.columns):
             if any(first[number] != second[number] for first, second in pairs):
-                names = ", ".join(function.name for function in functions_of(fetcher.spec.transforms))
+                names = ", ".join(function.name for function in fetcher.functions)
                 raise ValueError(
                     f"{column.name!r} of sample {fetched.ids[0]} differs between two runs of {names} with the same "
                     "seed, so a resume would not be exact. Draw from random, numpy.random or torch's global "

@@ -45,9 +45,16 @@ class Method:
 
 
 def check_and_record(cluster: Cluster, view: View, method: Method) -> None:
-    """Records a split, or raises ConflictError. A zipped row counts as its first member's sample."""
+    """Records a split, or raises ConflictError. A zipped row counts as its first member's sample.
+
+    Dataset objects have no record, since nothing tells one of their samples from another.
+    """
     positions = _spread(len(view), MAX_READ_WITNESSES) if method.lots is None else np.arange(len(view))
-    splits = [_Split(cluster, view, method, *found) for found in _by_dataset(view, positions)]
+    splits = [
+        _Split(cluster, view, method, *found)
+        for found in _by_dataset(view, positions)
+        if not found[0].HasField("items")
+    ]
     new = [split for split in splits if not split.is_repeat()]
     for split in new:
         split.call_witnesses()

@@ -146,6 +146,9 @@ class Sample:
         if stage.HasField("map"):
             if stage.operations or stage.to or stage.copies:
                 raise ValueError("a transform has a map and more, expected only its fields beside it")
+            if stage.map.HasField("items"):
+                self.fields |= {output.name: output for output in stage.map.outputs}
+                return [self[output.name] for output in stage.map.outputs]
             made = [_returned(it, self[it.name] if it.name in stage.fields else None) for it in stage.map.outputs]
         elif stage.copies > MAX_COPIES:
             raise ValueError(f"copies is {stage.copies}, expected at most {MAX_COPIES}")

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shardfeed.arguments import integer
+from shardfeed.items.form import FRAME
 from shardfeed.transforms.checks import MAX_COPIES
 from shardfeed.transforms.code import Code, name_of
 from shardfeed.transforms.normalize import Normalize, coefficients
@@ -134,7 +135,7 @@ class CompiledStages:
             raise ValueError(f"transform names {unused}, expected some of the fields {list(wanted)}")
 
     def _add_map(self, stage: Map) -> None:
-        message = Transform(fields=stage.fields or self._sample.fields)
+        message = Transform(fields=stage.fields or [name for name in self._sample.fields if name != FRAME])
         self._sample.group(message.fields)
         self._set_function(message, message.map, stage.function, stage.outputs)
         made = {schema.name for schema in self._add(message)}
@@ -147,7 +148,13 @@ class CompiledStages:
             if ours:
                 message.operations.extend(op.to_proto(stage.fields) for op in operations)
                 continue
-            self._sample.group(stage.fields, message.operations)
+            for schema in self._sample.group(stage.fields, message.operations)[-1]:
+                if schema.given_as.endswith(("BoundingBoxes", "KeyPoints")):
+                    raise ValueError(
+                        f"transform of {schema.name!r}: a field keeps the numbers of {schema.given_as}, but not their "
+                        "format or canvas size, so a callable would take them for a plain tensor; apply it in the "
+                        "code that makes them"
+                    )
             functions = list(operations)
             function = functions[0] if len(functions) == 1 else Chain(functions)
             self._set_function(message, message.operations.add().call, function)

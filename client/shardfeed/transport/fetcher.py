@@ -11,14 +11,18 @@ import numpy as np
 from shardfeed.arrays import Ints, Seeds
 from shardfeed.cluster.client import Cluster
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
+from shardfeed.hashing import mix
+from shardfeed.items.packed import PACKED
 from shardfeed.schema.fields import decodes
-from shardfeed.transforms.output_schema import column_schemas
+from shardfeed.transforms.output_schema import column_schemas, functions_of
 from shardfeed.transforms.padding import Pad
 from shardfeed.transport.failover import Costs, Reader
 from shardfeed.transport.makers import Makers
+from shardfeed.transport.objects import with_objects
 from shardfeed.transport.parts import AskedRows, Part
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
+from shardfeed.v1.transform_pb2 import Function
 from shardfeed.v1.worker_pb2 import BatchSpec, ReadSpec
 from shardfeed.views.base import Branch, View
 
@@ -40,6 +44,7 @@ class FetchedColumn:
     is_json: bool = False
     decoded: bool = False
     """It holds lists of images that the workers have decoded."""
+    is_packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,15 @@ class Fetcher:
                 Pad.of(column, schema),
                 schema.kind == Field.TEXT and _is_json(view, column),
                 schema.kind == Field.IMAGES and column.form != worker_pb2.ENCODED,
+                is_packed=schema.given_as == PACKED,
             )
             for column, schema in zip(spec.columns, column_schemas(spec, self._fields), strict=True)
         ]
+        self.functions: list[Function] = []
+        """All the sent code that its reads run."""
         self._readers = [self._reader(cluster, branch, place, shared, timeout) for branch in view.branches]
+        self.seeded = bool(spec.transforms or self.functions)
+        """Whether its rows depend on their seeds."""
 
     def fetch(
         self,
@@ -121,6 +131,8 @@ class Fetcher:
     ) -> Fetched:
         """`steps` gives the rows of each step, if they are to be padded."""
         count, mixed = len(positions), self.view.mixed
+        if seeds is None and self.functions:
+            seeds = mix(0, positions)
         everything = AskedRows(np.arange(count), (), seeds, windows)
         parts: list[Part] = []
         bad: dict[int, str] = {}
@@ -150,10 +162,13 @@ class Fetcher:
             decoded |= decodes(column, field)
             scale = _DECODED_PER_STORED_BYTE if decodes(column, field) else 4 if -1 in field.shape else 1
             row_bytes += _SHORT_ROW_BYTES + (column.form != worker_pb2.LENGTHS) * stored * scale
+        spec = ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs)
+        spec = with_objects(spec, branch, self._fields)
+        self.functions += [each for each in functions_of(spec.batch.transforms) if each not in self.functions]
         return Reader(
             cluster.connection,
             [cluster.table(dataset, *place) for dataset in branch.datasets],
-            ReadSpec(datasets=[dataset.id for dataset in branch.datasets], batch=self.spec, inputs=inputs),
+            spec,
             cluster.slots,
             shared=shared,
             row_bytes=row_bytes,

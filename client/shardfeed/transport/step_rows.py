@@ -26,7 +26,7 @@ def fetch_steps(fetcher: Fetcher, steps: Steps, stop: threading.Event) -> tuple[
     if steps.pieces is not None:
         windows = np.stack([steps.pieces.start, steps.pieces.length], 1)
         return steps, fetcher.fetch(steps.positions, stop, windows=windows), {}
-    seeds = steps.seeds if fetcher.spec.transforms else None
+    seeds = steps.seeds if fetcher.seeded else None
     fetched = fetcher.fetch(steps.positions, stop, seeds=seeds, steps=np.diff(steps.bounds).tolist())
     if not fetched.bad:
         return steps, fetched, {}

@@ -22,14 +22,18 @@ class Transform(_message.Message):
     def __init__(self, fields: _Optional[_Iterable[str]] = ..., operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ..., to: _Optional[_Iterable[str]] = ..., copies: _Optional[int] = ..., map: _Optional[_Union[Function, _Mapping]] = ...) -> None: ...
 
 class Function(_message.Message):
-    __slots__ = ("digest", "name", "outputs")
+    __slots__ = ("digest", "name", "outputs", "items", "item_fields")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    ITEM_FIELDS_FIELD_NUMBER: _ClassVar[int]
     digest: str
     name: str
     outputs: _containers.RepeatedCompositeFieldContainer[_dataset_pb2.Field]
-    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[_dataset_pb2.Field, _Mapping]]] = ...) -> None: ...
+    items: _dataset_pb2.ItemSource
+    item_fields: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[_dataset_pb2.Field, _Mapping]]] = ..., items: _Optional[_Union[_dataset_pb2.ItemSource, _Mapping]] = ..., item_fields: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Code(_message.Message):
     __slots__ = ("python", "pickle", "paths", "directory", "modules", "sources")

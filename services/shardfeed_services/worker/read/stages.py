@@ -83,6 +83,7 @@ class Stages:
         transforms: Sequence[Transform],
         wanted: Collection[str],
         processor: Processor,
+        columns: Sequence[worker_pb2.Column],
     ) -> None:
         self.longest: dict[str, int] = {}
         """Stored sequences of which less is to be read."""
@@ -94,7 +95,6 @@ class Stages:
         self._led: Counter[str] = Counter()
         self._calls = 0
         self._row_bytes: float = 4 << 20  # a cautious guess, until rows have been made
-        columns = [worker_pb2.Column(name=name, form=each.form) for name, each in stored.items()]
         self._sample = Sample({name: each.field for name, each in stored.items()}, columns)
         for transform in transforms:
             if transform.to or transform.HasField("map"):  # its fields may be read again

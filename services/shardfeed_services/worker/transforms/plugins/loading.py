@@ -40,7 +40,8 @@ class Loaded:
         self.draws: set[str] = set()
         """The generators that it has been seen to use."""
         self.row_seconds = float("inf")
-        self.many_agrees: bool | None = None
+        self.many_agrees: dict[tuple[str, ...], bool] = {}
+        """By the fields that were asked of a dataset object."""
         self._modules_checked = 0
         self._code = code = Code.FromString(data)
         self.enter()

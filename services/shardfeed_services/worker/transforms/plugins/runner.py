@@ -16,6 +16,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from shardfeed.items import leaves
+from shardfeed.items.packed import Misfit
 from shardfeed.limits import MAX_CODE_BYTES
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Function
@@ -83,6 +84,8 @@ class _Handful:
         seeds: list[int],
     ) -> None:
         self._loaded, self._outputs, self._is_map, self._seeds = loaded, function.outputs, is_map, seeds
+        self._function = loaded.function.making(function) if function.HasField("items") else loaded.function
+        self._key = tuple(function.item_fields)
         self._inputs = inputs
         self._names = [name for name, _, _ in inputs]
         self._converters = [converter(kind, given_as) for _, kind, given_as in inputs]
@@ -91,9 +94,9 @@ class _Handful:
     def run(self) -> tuple[list[Collector], dict[int, str]]:
         """Each output's values for the good rows, and the cause for each bad one."""
         loaded = self._loaded
-        tries_many = self._is_map and self._outputs and len(self._seeds) > 1 and hasattr(loaded.function, "many")
-        together = self._together() if tries_many and loaded.many_agrees is not False else None
-        if together is not None and loaded.many_agrees:
+        tries_many = self._is_map and self._outputs and len(self._seeds) > 1 and hasattr(self._function, "many")
+        together = self._together() if tries_many and loaded.many_agrees.get(self._key, True) else None
+        if together is not None and loaded.many_agrees.get(self._key):
             return together, {}
         while True:
             seeded = loaded.draws if loaded.row_seconds < _QUICK_ROW_SECONDS and len(self._seeds) > 2 else None
@@ -111,7 +114,9 @@ class _Handful:
         if ended:
             raise ended
         if together is not None:
-            loaded.many_agrees = not bad and [it.content() for it in together] == [it.content() for it in collectors]
+            loaded.many_agrees[self._key] = not bad and [it.content() for it in together] == [
+                it.content() for it in collectors
+            ]
         return collectors, bad
 
     def _together(self) -> list[Collector] | None:
@@ -119,7 +124,7 @@ class _Handful:
         collectors: list[Collector] | None = list(map(Collector, self._outputs))
         with _generators.watching((), self._seeds[0]) as used:
             try:
-                made = self._loaded.function.many(
+                made = self._function.many(
                     dict(zip(self._names, map(self._whole, range(len(self._names))), strict=True))
                 )
                 for collector in collectors or ():
@@ -129,7 +134,7 @@ class _Handful:
             except Exception:
                 collectors = None
         if used:
-            self._loaded.many_agrees = False
+            self._loaded.many_agrees[self._key] = False
         return None if _generators.refresh() or used else collectors
 
     def _whole(self, number: int) -> Any:
@@ -148,6 +153,8 @@ class _Handful:
                 seeder(seed)
             try:
                 made = call(values)
+            except Misfit as error:
+                raise _Ended("differs", row, f"gave an item that cannot be used: {error}") from None
             except Exception as error:
                 end_if_short(error)
                 bad[row] = self._loaded.traceback(error)
@@ -161,7 +168,7 @@ class _Handful:
         return collectors, bad
 
     def _call(self) -> Callable[[list[Any]], Any]:
-        function, names, converters = self._loaded.function, self._names, self._converters
+        function, names, converters = self._function, self._names, self._converters
         if self._is_map:
             return lambda row: function({name: own(it) for name, own, it in zip(names, converters, row, strict=False)})
         return lambda row: function(*[own(it) for own, it in zip(converters, row, strict=False)])

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.items import leaves
+from shardfeed.items.packed import PACKED, unpack
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
 
@@ -27,6 +28,8 @@ def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
     """What makes a function's own copy of a value."""
     if kind == Field.TEXT:
         return lambda array: None if array.shape == _NULL else str(array.data, "utf-8")
+    if given_as == PACKED:
+        return unpack
     if kind == Field.BYTES:
         return lambda array: None if array.shape == _NULL else array.tobytes()
     if given_as.startswith(leaves.PIL):
