@@ -194,3 +194,30 @@ def test_one_folder_that_only_wraps_the_images_is_no_class(tmp_path):
     found = scan(write_images(tmp_path, ["celeba/0.png", "celeba/1.png"]))
     assert (list(found.fields), len(found)) == (["image"], 2)
     assert "classes=['celeba']" in found.notes[0]
+
+
+def test_a_folder_that_was_always_read_rightly_keeps_its_fingerprint(tmp_path):
+    write_images(tmp_path, ["a/1.png", "a/z/1.png", "a/d.png/2.png", "b/1.png", "loose.png"])
+    for name in ("a/1.txt", "README"):
+        (tmp_path / name).write_text("x")
+    for path in tmp_path.rglob("*.png"):  # Pillow's bytes may differ between versions
+        if path.is_file():
+            path.write_bytes(str(path.relative_to(tmp_path)).encode())
+    assert scan(tmp_path).fingerprint == "846aa32a41d41204ddb4d4639795b083"
+
+
+def test_captions_come_with_their_images_through_a_loader_that_resumes(feed, tmp_path):
+    write_images(tmp_path, [f"{'ab'[n % 2]}/{n}.png" for n in range(6)])
+    for n in range(6):
+        (tmp_path / f"{'ab'[n % 2]}/{n}.txt").write_text(str(n))
+    data = feed.register(tmp_path)
+
+    def rows(batch):
+        return list(zip(batch["image"][:, 0, 0, 0].tolist(), batch["label"].tolist(), batch["txt"], strict=True))
+
+    with data.loader(2, shuffle=True) as loader:
+        seen, state = rows(next(iter(loader))), loader.state_dict()
+    with data.loader(2, shuffle=True) as loader:
+        loader.load_state_dict(state)
+        seen += [row for batch in loader for row in rows(batch)]
+    assert sorted(seen) == [(n, n % 2, str(n)) for n in range(6)]

@@ -223,3 +223,17 @@ def test_many_small_members_are_listed_as_tarfile_lists_them(tmp_path, style):
     path.write_bytes(path.read_bytes().replace(b"300.bin", b"301.bin"))
     with pytest.raises(DataError, match="checksum is wrong"):
         scan(path)
+
+
+@pytest.mark.parametrize(
+    ("names", "fingerprint"),
+    [
+        ("a.png a.cls b.png b.cls", "88f6892ca73f6af5220cbb9d6879dd96"),
+        ("README.md ./a.0.png ./a.1.png ./b.1.png ./b.0.png", "ffd1b99e7e010573baa42a8262287bed"),
+        ("a.png b.png a.cls b.cls", "a2e854796128cb17cffa5aaba5e72615"),
+        ("a.png a.txt b.png c.png", "01ba25c98d7c0c8a1368712e469593a8"),
+    ],
+)
+def test_tars_that_were_always_read_rightly_keep_their_fingerprints(tmp_path, names, fingerprint):
+    members = [(name, b"%d" % n) for n, name in enumerate(names.split())]
+    assert scan(write_tar(tmp_path / "a.tar", members)).fingerprint == fingerprint
