@@ -127,6 +127,7 @@ def _merge_field(holders: list[_Holder], sources: Sequence[pb.Source], count: in
             raise _mismatch(first, f"{len(model.classes)} classes for {field.name!r}", source, found, _FOR_CLASSES)
         merged.shape[:] = [a if a == b else -1 for a, b in zip(merged.shape, field.shape, strict=False)]
         merged.upright |= field.upright
+        merged.escaped |= field.escaped
     held = {source.path for source, _ in holders}
     lacking = [each for each in sources if each.path not in held] if len(holders) < len(sources) else []
     retyped = sum(field.json_nulls for _, field in holders if form_of(field) != form_of(merged))

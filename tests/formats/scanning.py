@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -120,6 +121,8 @@ def read_field(index: Index, name: str, ids: Sequence[int] | None = None) -> lis
                 .astype(field.dtype)
                 .reshape(tuple(shape))
             )
+        elif (escaped := index.escaped(name, np.array([id]))) is not None and escaped[0]:
+            values.append(json.loads(b'"%s"' % data))
         elif field.kind == pb.Field.IMAGES:
             values.append(image_lists.unpack(data))
         elif field.encoding == "JSON" and data == b"null":

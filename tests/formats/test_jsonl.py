@@ -125,6 +125,16 @@ def test_a_long_array_is_read_to_its_end(tmp_path):
     assert [n for rows in table.rows() for n in rows.batch["n"].to_pylist()] == list(range(40_000))
 
 
+def test_no_text_of_a_plain_file_is_copied(tmp_path):
+    rows = [{"text": f'"{n}"\n' + "caf\u00e9 " * 20_000, "messages": CHAT * 500} for n in range(20)]
+    found = scan(written(tmp_path, rows))
+    assert (found["text"], found.dataset.sources[0].unpacked_bytes) == ([row["text"] for row in rows], 0)
+
+
+def test_a_fill_is_not_unescaped(tmp_path):
+    assert scan(written(tmp_path, [{"t": "a\n"}, {"t": None}]), fill={"t": "\\n"})["t"] == ["a\n", "\\n"]
+
+
 @pytest.mark.parametrize(
     "last", [{"x": 0.5}, {"x": 1, "late": 1}, {"x": 1, "m": {"b": "c"}}, {"x": 1, "m": 1}, {"x": "1"}]
 )

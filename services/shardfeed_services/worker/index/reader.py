@@ -68,6 +68,13 @@ class Index:
             for name, each in manifest["fields"].items()
             if (runs := each.get("dtypes"))
         }
+        self._escaped = {
+            field.name: np.array(
+                [any(it.escaped for it in each.fields if it.name == field.name) for each in dataset.sources]
+            )
+            for field in dataset.fields
+            if field.escaped
+        }
         self._cause_rows: dict[str, Ints] = {}
         self._keys = Strings(manifest["keys"], tables)
         self._files = Files(manifest["files"], tables)
@@ -159,6 +166,10 @@ class Index:
             return None
         starts, dtypes = self._dtypes[field]
         return dtypes[starts.searchsorted(self._rows(ids), "right") - 1]
+
+    def escaped(self, field: str, ids: Ints) -> Bools | None:
+        """Which samples lie in their files with JSON's escapes, or None if none of the field's do."""
+        return self._escaped[field][self._ends.searchsorted(ids, "right")] if field in self._escaped else None
 
     def source_path(self, id: int) -> str:
         """The path of the source that holds a sample."""

@@ -16,6 +16,7 @@ from shardfeed.schema.nulls import gives_nulls, with_advice
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.worker.index.escapes import unescape
 from shardfeed_services.worker.index.guard import FileGuard, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.read.gather import gather
@@ -83,6 +84,7 @@ class StoredValues:
             shapes = self._sizes[:, None]
         self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
         self._stored_dtypes = index.dtypes(field.name, ids)
+        self._escaped = index.escaped(field.name, ids)
         self._nulls: Bools | None = None
         self._memory: dict[int, Array] = {}
         self._unmapped: dict[int, File] = {}
@@ -92,7 +94,13 @@ class StoredValues:
         """Each sample's first dimension, or its size if it is no array; -1 for a bad one or a null."""
         if not self._shapes.shape[1]:
             raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
-        return np.where(self._sizes < 0, -1, self._shapes[:, 0])
+        lengths = np.where(self._sizes < 0, -1, self._shapes[:, 0])
+        if self._escaped is not None and (rows := self._escaped & (lengths > 0)).any():
+            for part in np.split(np.flatnonzero(rows), np.flatnonzero(np.diff(lengths[rows].cumsum() >> 22)) + 1):
+                text = StoredValues(self._access, self._index, self._field, self._ids[part])
+                text.open(cached=False)
+                lengths[part] = text.rows(kept=False).sizes
+        return lengths
 
     def cut(self, starts: Ints | int, lengths: Ints | int) -> None:
         """Narrows each row to a stretch of its first dimension, as far as it reaches."""
@@ -142,8 +150,11 @@ class StoredValues:
             addresses = self._addresses()
             access.mapped.announce(addresses[addresses > 0], self._sizes[addresses > 0], self._field.total_bytes)
 
-    def rows(self) -> LocatedRows:
-        """All the values. Those of bad rows must not be touched, and it may find more rows that are bad."""
+    def rows(self, kept: bool = True) -> LocatedRows:
+        """All the values. Those of bad rows must not be touched, and it may find more rows that are bad.
+
+        Unless they are `kept` until the reply, no memory is reserved for unescaping them.
+        """
         addresses, loaded = self._addresses(), []
         if self._unmapped:
             rows = np.flatnonzero((addresses == 0) & (self._sizes > 0))
@@ -156,6 +167,11 @@ class StoredValues:
                     except (DataError, UnavailableError) as error:
                         self._note_unread(row, error)
         sizes, shapes = self._sizes, self._shapes
+        if self._escaped is not None:
+            self._access.reserve(2 * kept * int(sizes.clip(0).sum()))
+            text, bounds = _unescaped(addresses, np.where(addresses > 0, sizes, 0), self._escaped)
+            addresses, sizes = address_of(text) + bounds[:-1], np.diff(bounds)
+            shapes, loaded = sizes[:, None], [text]
         for dtype, rows in self._narrower():
             rows, sizes = rows[addresses[rows] > 0], sizes.copy()
             loaded.append(self._widened(addresses[rows], sizes[rows], dtype))
@@ -182,6 +198,8 @@ class StoredValues:
         except (DataError, UnavailableError) as error:
             self._note_unread(row, error)
             raise DataError(str(error)) from None
+        if self._escaped is not None and self._escaped[row]:
+            return _unescaped(np.array([address_of(data)]), np.array([len(data)]), np.ones(1, np.bool_))[0]
         if self._stored_dtypes is not None:
             data = data.view(self._stored_dtypes[row]).astype(self._dtype)
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
@@ -282,6 +300,16 @@ class StoredValues:
         if (mapped & ((self._offsets < 0) | (self._offsets + self._sizes > limits))).any():
             raise DataError(f"the index of {self._index.dataset.name!r} is damaged; delete it and register it again")
         return np.where(mapped, bases + self._offsets, 0)
+
+
+def _unescaped(addresses: Ints, sizes: Ints, escaped: Bools) -> tuple[Array, Ints]:
+    """These rows end to end as plain UTF-8, and their bounds."""
+    ends = sizes.cumsum()
+    raw = np.empty(ends[-1], np.uint8)
+    gather(addresses, sizes, ends, False, 0, 0, 0, len(raw), address_of(raw))
+    raw.flags.writeable = False  # as in a scan, so that numba compiles it once
+    text, bounds = unescape(raw, ends - sizes, ends, escaped)
+    return text, bounds
 
 
 def _absence(folder: str) -> OSError | None:

@@ -29,6 +29,7 @@ class Block(NamedTuple):
     file: int
     mapping: Any
     offsets: Ints | None
+    escaped_sizes: Ints | None = None
 
     def address(self, values: Array) -> int | None:
         """Where these values lie in the file, if they do."""
@@ -133,6 +134,11 @@ class StringColumn(Column):
         data, bounds = arrays.strings_of(column)
         if (start := block.address(data)) is not None:
             offsets = start + bounds[:-1]
+        if block.escaped_sizes is not None and (escaped := block.escaped_sizes != np.diff(bounds)).any():
+            if self._fill is None:
+                self._field.escaped, bounds = True, np.append(0, block.escaped_sizes.cumsum())
+            else:  # a stored fill must not be unescaped
+                offsets = np.where(escaped, -1, offsets)
         nulls = arrays.nulls_of(column)
         for run in self._runs(len(column), block, faults):
             self.writer.scatter(data, bounds[run.start : run.stop + 1], nulls[run], block.file, offsets[run])

@@ -54,13 +54,15 @@ class TableWriter:
         bad: Mapping[int, str] | None = None,
         file: int = 0,
         offsets: Mapping[str, Ints] | None = None,
+        escaped_sizes: Mapping[str, Ints] | None = None,
         mapping: Any = None,
     ) -> None:
         """Appends a batch's rows. Those in `bad` are bad in every field, for the causes given, whatever they hold.
 
         Values that lie as they are in the file numbered `file` are served from there. Either `offsets` says where:
         by the name of a field of text or bytes, an offset for each row, or -1 for a value that has to be stored. Or
-        `mapping` is the whole file as a pyarrow buffer, into which the batch points.
+        `mapping` is the whole file as a pyarrow buffer, into which the batch points. If text lies there with JSON's
+        escapes, `escaped_sizes` has the room that each value takes, and all must have an offset.
         """
         for start in range(0, batch.num_rows, _BLOCK_ROWS):
             rows = batch.slice(start, _BLOCK_ROWS)
@@ -74,8 +76,11 @@ class TableWriter:
                 if first:
                     self._declare(field, column.type, feature)
                 if field in self._columns:
-                    places = offsets[name][start : start + _BLOCK_ROWS] if offsets and name in offsets else None
-                    self._columns[field].add(column, Block(causes, file, mapping, places))
+                    places = (
+                        it[name][start : start + len(rows)] if it and name in it else None
+                        for it in (offsets, escaped_sizes)
+                    )
+                    self._columns[field].add(column, Block(causes, file, mapping, *places))
             self._add_files(columns, len(rows), causes)
             self._rows += len(rows)
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from shardfeed.arrays import Bools, Ints
 from shardfeed.errors import DataError, LimitError, ShardfeedError
 from shardfeed_services.runtime.resources import cpu_count
@@ -24,15 +22,10 @@ R = TypeVar("R")
 
 
 class Places(NamedTuple):
-    """Where the values of a column lie in a file. Those that are `escaped` hold the backslashes of JSON strings."""
+    """Where the values of a column lie in a file. Strings lie there with their escapes."""
 
     offsets: Ints
     sizes: Ints
-    escaped: Bools
-
-    def plain(self) -> Ints:
-        """The offsets, with -1 for values that cannot be served as they lie."""
-        return np.where(self.escaped, -1, self.offsets)
 
 
 class Rows(NamedTuple):

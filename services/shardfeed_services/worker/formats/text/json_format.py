@@ -68,8 +68,9 @@ def _write(path: Path, file: OpenFile, options: JsonlOptions, out: IndexWriter, 
     table = JsonTable(text, str(path), _needed(options), options.as_json, hopeful)
     with TableWriter(path, _flattened(options, table, path), out) as writer:
         for rows in table.rows():
-            offsets = {name: places.plain() for name, places in rows.places.items()}
-            writer.add(rows.batch, bad=rows.bad, file=file.number, offsets=offsets)
+            offsets = {name: places.offsets for name, places in rows.places.items()}
+            sizes = {name: places.sizes for name, places in rows.places.items()}
+            writer.add(rows.batch, bad=rows.bad, file=file.number, offsets=offsets, escaped_sizes=sizes)
     for name, kind in table.types.items():
         if kind is None and name in out.fields:
             out.fields[name].field.encoding = "JSON"

@@ -203,7 +203,7 @@ class JsonTable:
                 starts, ends = starts + present, ends - present
             text, bounds = unescape(block.data, starts, ends, escaped)
             arrays[column] = _strings(pa.large_string(), present, bounds, text)
-            places[column] = Places(block.offset + starts, ends - starts, escaped)
+            places[column] = Places(block.offset + starts, ends - starts)
         return Rows(pa.RecordBatch.from_pydict(arrays), parsed.lines, parsed.bad, places)
 
 
