@@ -184,3 +184,10 @@ def test_packing_refuses_a_function(feed, corpus):
     data = feed.register(corpus.table(tokens=[[1, 2, 3]] * 4))
     with pytest.raises(ValueError, match="pack cannot go with a function"):
         data.loader(1, pack=4, transform={"tokens": np.flip})
+
+
+def test_labels_that_a_mix_supplies_are_cut_with_the_tokens(feed, corpus):
+    rows = [[1, 2, 3, 4]] * 4
+    views = [feed.register(corpus.table(input_ids=rows, **more)) for more in ({}, {"labels": [[-100, 2, 3, 4]] * 4})]
+    batch = batch_of(shardfeed.mix(views, [1, 1]), transform=[T.On("input_ids", T.Truncate(2))])
+    assert batch["labels"].tolist() == [[-100 if source else 1, 2] for source in batch.sources]

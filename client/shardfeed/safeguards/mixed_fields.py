@@ -13,7 +13,8 @@ from shardfeed.cluster.client import Cluster
 from shardfeed.loader import random_access
 from shardfeed.schema.roles import IGNORED_LABEL, LABELS, MASKS, Role, role_of
 from shardfeed.schema.sequences import is_sequence, token_fields
-from shardfeed.transforms import Truncate
+from shardfeed.transforms import Map, On, Truncate
+from shardfeed.transforms.stages import stages_of
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed.views.base import Branch, View, renamed_field
 from shardfeed.views.mixing import merged_field, renaming_advice
@@ -118,11 +119,14 @@ def _keeping_labels_aligned(options: dict[str, Any], tokens: str) -> dict[str, A
     for option in ("pad_to", "pad_multiple", "pad_side"):
         if isinstance(given := options.get(option), Mapping) and tokens in given:
             options[option] = {LABELS: given[tokens], **given}
-    if isinstance(transform := options.get("transform"), Mapping):
-        by_field = {name: steps for key, steps in transform.items() for name in np.atleast_1d(key).tolist()}
-        steps = by_field.get(tokens)
-        if LABELS not in by_field and isinstance(steps, list | tuple):
-            options["transform"] = {**transform, LABELS: [step for step in steps if isinstance(step, Truncate)]}
+    stages = stages_of(options.get("transform"))
+    if stages and not any(LABELS in (stage.fields or ()) for stage in stages):
+        options["transform"] = [each for stage in stages for each in (stage, *_cutting_labels(stage, tokens))]
     if options.get("pack") and not options.get("pack_mode"):
         options["pack_mode"] = "concatenate"
     return options
+
+
+def _cutting_labels(stage: On | Map, tokens: str) -> list[On]:
+    in_place = stage.operations if isinstance(stage, On) and tokens in stage.fields and not stage.to else []
+    return [On(LABELS, operation) for operation in in_place if isinstance(operation, Truncate)]

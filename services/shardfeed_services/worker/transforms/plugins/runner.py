@@ -169,6 +169,9 @@ class _Handful:
 
     def _call(self) -> Callable[[list[Any]], Any]:
         function, names, converters = self._function, self._names, self._converters
+        if self._is_map and len(names) == 1:
+            [name], [convert] = names, converters
+            return lambda row: function({name: convert(row[0])})
         if self._is_map:
             return lambda row: function({name: own(it) for name, own, it in zip(names, converters, row, strict=False)})
         return lambda row: function(*[own(it) for own, it in zip(converters, row, strict=False)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
 
 _NUMBERS: dict[str, set[type]] = {"bool": {bool}, "int64": {int}, "float64": {float, int}}
+_INT64 = 1 << 63
+_STRINGS = (str, bytes, bytearray)
 _BYTES = np.dtype(np.uint8)
 _NULL = (0, 0)  # the shape of a null among text or bytes
 _NO_PICTURE = (TypeError, ValueError)
@@ -35,7 +38,7 @@ def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
     if given_as.startswith(leaves.PIL):
         return lambda array: _picture(array, given_as)
     if given_as == leaves.ARRAY:
-        return lambda array: array.copy() if array.ndim else array[()]
+        return lambda array: array if type(array) is not np.ndarray else array.copy() if array.ndim else array[()]
     return lambda array: leaves.from_array(np.array(array), given_as)
 
 
@@ -62,7 +65,7 @@ def describe(name: str, value: Any) -> Field:
 
 
 def _plain(name: str, value: Any) -> tuple[Field.Kind, Array]:
-    if isinstance(value, str | bytes | bytearray):
+    if isinstance(value, _STRINGS):
         text = isinstance(value, str)
         data = value.encode(errors="backslashreplace") if isinstance(value, str) else value
         return Field.TEXT if text else Field.BYTES, np.frombuffer(data, _BYTES)
@@ -87,11 +90,17 @@ class Collector:
         self._is_array = field.kind == Field.ARRAY
         self._dtype = np.dtype(field.dtype) if self._is_array else _BYTES
         self._ndim = len(field.shape) if self._is_array else 1
+        self._numbers = set() if self._ndim else _NUMBERS.get(field.dtype, set())
+        self._pack = struct.Struct(self._dtype.char).pack if self._numbers else bytes
         self._pieces: list[bytes] = []
         self._shapes: list[tuple[int, ...]] = []
         self._block: Array | None = None
 
     def add(self, value: Any) -> None:
+        if type(value) in self._numbers and -_INT64 <= value < _INT64:
+            self._pieces.append(self._pack(value))
+            self._shapes.append(())
+            return
         if not (
             type(value) is np.ndarray and value.dtype is self._dtype and value.ndim == self._ndim and self._is_array
         ):
@@ -102,7 +111,7 @@ class Collector:
     def take_all(self, values: Any) -> None:
         """In place of `add`: a list of all the values, or an array or tensor whose rows they are."""
         if isinstance(values, list | tuple):
-            if self._ndim or not _NUMBERS.get(self._field.dtype, set()).issuperset(map(type, values)):
+            if not self._numbers.issuperset(map(type, values)):
                 for value in values:
                     self.add(value)
                 return
