@@ -212,3 +212,13 @@ def test_tables_beside_other_data_are_told_from_tables_that_are_the_data(tmp_pat
     put(tmp_path / "lines/1.jsonl", "version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(DataError, match="Git LFS"):
         scan(tmp_path / "lines")
+
+
+def test_img2datasets_parquet_is_served_without_its_failed_downloads(tmp_path):
+    failed = {"url": "u", "key": "0", "status": "failed_to_download", "error_message": "404", "x": None, "jpg": None}
+    fetched = failed | {"status": "success", "error_message": None, "x": 2, "jpg": png(0)}
+    pq.write_table(
+        pa.Table.from_pylist([failed, failed, fetched, failed]), tmp_path / "00000.parquet", row_group_size=2
+    )
+    assert scan(tmp_path)["jpg"] == [png(0)]
+    assert served(tmp_path, columns=["x"]) == [2]
