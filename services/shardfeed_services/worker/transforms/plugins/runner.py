@@ -11,12 +11,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
 from shardfeed.items import leaves
-from shardfeed.items.packed import Misfit
+from shardfeed.items.packed import PACKED, Misfit
 from shardfeed.limits import MAX_CODE_BYTES
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Function
@@ -24,11 +26,11 @@ from shardfeed_services.runtime.os_errors import may_pass
 from shardfeed_services.worker.transforms.plugins.child import end_if_short
 from shardfeed_services.worker.transforms.plugins.loading import Loaded, Refused, Stale
 from shardfeed_services.worker.transforms.plugins.seeding import Generators
-from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays
-from shardfeed_services.worker.transforms.plugins.values import Collector, Differs, converter, describe
+from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, SharedArrays
+from shardfeed_services.worker.transforms.plugins.values import Collector, Differs, converter, describe, strings
 
-# Seeding everything is a tenth of this.
-_QUICK_ROW_SECONDS = 200e-6
+# Seeding everything is a fiftieth of this.
+_QUICK_ROW_SECONDS = 1e-3
 _MOST_FUNCTIONS = 32
 
 _generators = Generators()
@@ -89,7 +91,11 @@ class _Handful:
         self._inputs = inputs
         self._names = [name for name, _, _ in inputs]
         self._converters = [converter(kind, given_as) for _, kind, given_as in inputs]
-        self._columns = [shared.rows(column, len(seeds)) for column in columns]
+        self._shared, self._tickets = shared, columns
+
+    @cached_property
+    def _columns(self) -> list[Any]:
+        return [self._shared.rows(column, len(self._seeds)) for column in self._tickets]
 
     def run(self) -> tuple[list[Collector], dict[int, str]]:
         """Each output's values for the good rows, and the cause for each bad one."""
@@ -138,12 +144,40 @@ class _Handful:
         return None if _generators.refresh() or used else collectors
 
     def _whole(self, number: int) -> Any:
-        column, (_, kind, given_as) = self._columns[number], self._inputs[number]
+        tickets, (_, kind, given_as) = self._tickets[number], self._inputs[number]
+        if kind in (Field.TEXT, Field.BYTES) and given_as != PACKED and not isinstance(tickets, list):
+            data, shapes = map(self._shared.view, tickets)
+            if shapes.shape[1] == 1:  # else there are nulls
+                return strings(kind, Packed(data, shapes, len(self._seeds)))
+        column = self._shared.rows(tickets, len(self._seeds))
         if kind == Field.ARRAY and given_as == leaves.ARRAY and not isinstance(column, list):
             return column.copy()
         return list(map(self._converters[number], column))
 
+    def _numbers(self) -> list[Collector] | None:
+        """A Map that draws nothing and gives Python numbers, in a tight loop. None if any row needs more care."""
+        function, names = self._loaded.function, self._names
+        try:
+            columns = list(map(self._whole, range(len(names))))
+            if len(names) == 1:
+                name = names[0]
+                made = [function({name: value}).copy() for value in columns[0]]
+            else:
+                made = [function(dict(zip(names, row, strict=False))).copy() for row in zip(*columns, strict=True)]
+            collectors = list(map(Collector, self._outputs))
+            for collector in collectors:
+                values = list(map(itemgetter(collector.name), made))
+                if not {bool, int, float}.issuperset(map(type, values)):
+                    return None
+                collector.take_all(values)
+        except Exception:
+            return None
+        return collectors if set(map(len, made)) == {len(collectors)} else None
+
     def _each(self, seeded: Collection[str] | None) -> tuple[list[Collector], dict[int, str]]:
+        numbers = self._outputs and all(it.given_as == leaves.PYTHON and not it.shape for it in self._outputs)
+        if numbers and self._is_map and seeded is not None and not seeded and (quick := self._numbers()):
+            return quick, {}
         collectors, bad = list(map(Collector, self._outputs)), dict[int, str]()
         seeders, generators, call = _generators.seeders(seeded), _generators, self._call()
         for row, (seed, *values) in enumerate(zip(self._seeds, *self._columns, strict=True)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from shardfeed.arrays import Array
 from shardfeed.items import leaves
 from shardfeed.items.packed import PACKED, unpack
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed_services.worker.transforms.plugins.shared_arrays import SharedArrays, Ticket
+from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, SharedArrays, Ticket
 
 _NUMBERS: dict[str, set[type]] = {"bool": {bool}, "int64": {int}, "float64": {float, int}}
 _INT64 = 1 << 63
@@ -40,6 +41,14 @@ def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
     if given_as == leaves.ARRAY:
         return lambda array: array if type(array) is not np.ndarray else array.copy() if array.ndim else array[()]
     return lambda array: leaves.from_array(np.array(array), given_as)
+
+
+def strings(kind: int, rows: Packed) -> list[Any]:
+    """All of a column of text or bytes, at a tenth of the cost of converting each row."""
+    data, ends = rows.data.tobytes(), rows.sizes.cumsum().tolist()
+    whole = data.decode() if kind == Field.TEXT and data.isascii() else data
+    values = [whole[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return list(map(bytes.decode, values)) if kind == Field.TEXT and whole is data else values  # type: ignore[arg-type]
 
 
 def _picture(array: Array, given_as: str) -> Any:
@@ -92,6 +101,7 @@ class Collector:
         self._ndim = len(field.shape) if self._is_array else 1
         self._numbers = set() if self._ndim else _NUMBERS.get(field.dtype, set())
         self._pack = struct.Struct(self._dtype.char).pack if self._numbers else bytes
+        self._takes_integers = field.dtype == "int64" and self._ndim == 1
         self._pieces: list[bytes] = []
         self._shapes: list[tuple[int, ...]] = []
         self._block: Array | None = None
@@ -101,6 +111,11 @@ class Collector:
             self._pieces.append(self._pack(value))
             self._shapes.append(())
             return
+        if type(value) is list and self._takes_integers:
+            with suppress(struct.error):  # as for tokens, which NumPy converts several times slower
+                self._pieces.append(struct.pack(f"{len(value)}q", *value))
+                self._shapes.append((len(value),))
+                return
         if not (
             type(value) is np.ndarray and value.dtype is self._dtype and value.ndim == self._ndim and self._is_array
         ):
