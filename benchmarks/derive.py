@@ -1,7 +1,7 @@
 """`derive` beside `datasets.map` at its best, batched or not and with any number of processes.
 
 Both take a table of documents that they have already opened, and store a new column on disk. cheap: the number of
-words, a few microseconds a document. dear: an id for each pair of neighbouring words, some hundreds.
+words, a few microseconds a document. dear: an id for each pair of neighbouring words, a hundred times that.
 `datasets.map` drops the old columns, so that it writes no more than `derive` does. No round reuses another's work.
 """
 

@@ -15,7 +15,7 @@ from shardfeed.v1.dataset_pb2 import Dataset, Source
 from shardfeed.views.base import Branch, View
 
 # A source has several pieces, so that workers share it and a kill loses little. Other sizes would give other names.
-_PIECES_OF_A_SOURCE = 16
+_PIECES_OF_A_SOURCE = 8
 _FEWEST_ROWS, _MOST_ROWS = 64, 1 << 16
 _MOST_BYTES = 64 << 20
 

@@ -52,11 +52,23 @@ class _Rows(NamedTuple):
         return self.columns[column].content(row - sum(other < row for other in self.bad))
 
 
+class ReadSize:
+    """How many rows to read at a time. The pieces of one `derive` share it."""
+
+    def __init__(self) -> None:
+        self.rows = _FIRST_ROWS
+
+    def note(self, read: _Rows, seconds: float) -> None:
+        size = sum(each.data.nbytes for each in read.columns)
+        by_time = max(read.size * _READ_SECONDS / (seconds + 1e-9), _FIRST_ROWS)
+        self.rows = max(1, int(min(read.size * _READ_BYTES / (size + 1), by_time, max(self.rows, _GROWTH * read.size))))
+
+
 class Computation:
     """`wanted` says whether the caller still waits."""
 
-    def __init__(self, request: ComputeRequest, reads: Reads, wanted: Callable[[], bool]) -> None:
-        self._request, self._reads, self._wanted = request, reads, wanted
+    def __init__(self, request: ComputeRequest, reads: Reads, size: ReadSize, wanted: Callable[[], bool]) -> None:
+        self._request, self._reads, self._size, self._wanted = request, reads, size, wanted
         self._ids = [np.frombuffer(each, np.int64) for each in request.ids]
         self.count = len(self._ids[0]) if self._ids else 0
 
@@ -68,11 +80,12 @@ class Computation:
     def write(self, out: IndexWriter, report: Report) -> None:
         """Gives `out` each row's values, or the cause for which it is bad."""
         fields = [_StoredField(out, field) for field in self._request.fields]
-        start, size = 0, _FIRST_ROWS
+        start = 0
         while start < self.count:
             report(start, self.count)
             began = time.monotonic()
-            rows = self._read(np.arange(start, min(start + size, self.count)), 0)
+            rows = self._read(np.arange(start, min(start + self._size.rows, self.count)), 0)
+            self._size.note(rows, time.monotonic() - began)
             if not start:
                 self._refuse_random(rows)
             for cause in itertools.islice(rows.bad.values(), int(not out.notes)):
@@ -80,9 +93,6 @@ class Computation:
             for number, field in enumerate(fields):
                 field.add(rows, rows.columns[number] if rows.columns else None)
             start += rows.size
-            used = sum(each.data.nbytes for each in rows.columns) / _READ_BYTES
-            share = max(used, (time.monotonic() - began) / _READ_SECONDS if size > _FIRST_ROWS else 0, 1 / _GROWTH)
-            size = max(int(size / share), 1 if used > 1 else _FIRST_ROWS)
         for field in fields:
             field.close()
 

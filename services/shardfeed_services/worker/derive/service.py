@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import grpc
@@ -14,7 +15,7 @@ from shardfeed.v1.dataset_pb2 import Field, Source
 from shardfeed.v1.pieces_pb2_grpc import add_PiecesServicer_to_server
 from shardfeed_services.worker.catalog.news import with_news
 from shardfeed_services.worker.catalog.service import Catalog
-from shardfeed_services.worker.derive.computing import Computation, MissingCode
+from shardfeed_services.worker.derive.computing import Computation, MissingCode, ReadSize
 from shardfeed_services.worker.index.writer import IndexWriter, Report
 from shardfeed_services.worker.read.request import Reads
 
@@ -28,6 +29,7 @@ class PieceService:
         self._catalog = catalog
         self._pieces = catalog.pieces
         self._reads = reads
+        self._read_size = functools.lru_cache(16)(lambda spec: ReadSize())
 
     def add_to(self, server: grpc.Server) -> None:
         """Has `server` serve it."""
@@ -46,7 +48,8 @@ class PieceService:
         return self._pieces.make(request.name, COLUMNS, request.count, write).source
 
     def Compute(self, request: pb.ComputeRequest, context: grpc.ServicerContext) -> Iterator[pb.ComputeReply]:
-        work = Computation(request, self._reads, context.is_active)
+        size = self._read_size(request.spec.SerializeToString(deterministic=True))
+        work = Computation(request, self._reads, size, context.is_active)
         if not work.count or len(request.fields) != len(request.spec.batch.columns) or request.repeats > _MOST_REPEATS:
             raise ValueError(f"the request needs rows, a field for each column, and at most {_MOST_REPEATS} repeats")
         self._check_held(request)
