@@ -141,7 +141,6 @@ class Dataset:
             version: Stands for what the code reads as it runs, such as a file. Change it to compute the fields again.
             decode: As for a loader.
         """
-        refuse_objects(self.view, "derive", "nothing tells when its samples change; use transform=, or with_columns")
         view = derive(self._cluster, self.view, stages, version, decode)
         if name is not None:
             self._cluster.save_view(name, view, derived=True)

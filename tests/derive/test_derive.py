@@ -1,6 +1,7 @@
 import io
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -143,3 +144,27 @@ def test_a_quick_function_of_text_gives_each_row_its_own_number(feed, corpus):
     batch = feed.register(corpus.table(text=words)).derive([T.Map(measure)]).get(range(6000), on_error="mask")
     assert np.flatnonzero(~batch.valid).tolist() == [4444]
     assert batch["size"][batch.valid].tolist() == [len(word) for word in words if word != "!"]
+
+
+def test_a_dataset_object_needs_a_version_and_then_has_lengths(feed):
+    class Ramps:
+        def __len__(self):
+            return 100
+
+        def __getitem__(self, number):
+            return {"ramp": np.arange(number % 7 + 1), "number": number}
+
+    data, stages = feed.from_dataset(Ramps())[10:], [T.Map(lambda it: {"ramp": it["ramp"] + it["number"]})]
+    with pytest.raises(ValueError, match=r"dataset object 'Ramps'.*version="):
+        data.derive(stages)
+    stored = data.derive(stages, version="1")
+    assert stored.lengths("ramp").tolist() == [number % 7 + 1 for number in range(10, 100)]
+    batch = next(iter(stored.loader(8, bucket_by="ramp")))
+    assert batch["ramp"][:, 0].tolist() == batch["number"].tolist() == (batch.positions + 10).tolist()
+
+
+def test_ranks_that_derive_at_once_get_one_result(feed, corpus):
+    parent = feed.register(corpus.table(text=[f"rank {number}" for number in range(200)]))
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: parent.derive([T.Map(encode)], name="by-all-ranks"), range(3)))
+    assert len({tuple(data.view.datasets) for data in (*results, feed.dataset("by-all-ranks"))}) == 1

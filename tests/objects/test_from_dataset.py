@@ -251,7 +251,6 @@ def test_another_version_refuses_the_checkpoint(adopt):
         ("max_tokens", lambda data: epoch(data, None, max_tokens=64)),
         ("pack", lambda data: epoch(data, pack=8)),
         ("lengths", lambda data: data.lengths("tokens")),
-        ("derive", lambda data: data.derive([T.Map(dict)])),
         ("save", lambda data: data[:3].save("object")),
         ("content", lambda data: data.split([0.5, 0.5], by="content")),
     ],

@@ -16,12 +16,14 @@ from shardfeed.derive.cutting import cut
 from shardfeed.derive.dispatch import Piece, make_dataset, worker_addresses
 from shardfeed.derive.identity import identify
 from shardfeed.errors import AccessError, UnavailableError
+from shardfeed.items.form import objects_in
 from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.schema.pieces import piece_name
 from shardfeed.transforms.operations import WorkerOperation
 from shardfeed.transforms.output_schema import Arrangement, Schema, column_schemas
 from shardfeed.transforms.stages import Map, On, stages_of
 from shardfeed.transport.code import CodeSender
+from shardfeed.transport.objects import with_objects
 from shardfeed.v1.dataset_pb2 import Dataset, Field, Source
 from shardfeed.v1.pieces_pb2 import ComputeRequest
 from shardfeed.v1.pieces_pb2_grpc import PiecesStub
@@ -47,9 +49,12 @@ def derive(cluster: Cluster, view: View, transform: Any, version: str | int | No
     stages = stages_of(transform)
     _refuse_unsteady(stages)
     identity = identify((stages, decode))
-    if identity.doubts and version is None:
+    doubts = [
+        f"is the dataset object {it.name!r}, which may read anything" for it in objects_in(view)
+    ] + identity.doubts
+    if doubts and version is None:
         raise ValueError(
-            f"derive cannot tell when to compute these fields again, since the code {identity.doubts[0]}; "
+            f"derive cannot tell when to compute these fields again, since the code {doubts[0]}; "
             'pass version="1", and change it whenever that changes'
         )
     code = piece_name(identity.digest, None if version is None else str(version))
@@ -80,6 +85,8 @@ class _Derivation:
         self._reads, made = _reads_and_makes(whole.transforms)
         if not made:
             raise ValueError("derive: the stages make no field; expected T.On with an operation, or T.Map")
+        if lists := [name for name in made if name in self._reads and view.fields[name].kind == Field.IMAGES]:
+            raise ValueError(f"derive cannot store {lists[0]!r}, a list of images; give that stage to the loader")
         forms = {column.name: column.form for column in (*whole.columns, *whole.others)}
         self._spec = BatchSpec(
             columns=[Column(name=name, form=forms[name] if name in self._reads else None) for name in made],
@@ -88,7 +95,9 @@ class _Derivation:
         )
         schemas = column_schemas(self._spec, {name: view.fields[name] for name in self._reads})
         self._fields = [_expected(name, schema) for name, schema in zip(made, schemas, strict=True)]
-        self._sender = CodeSender(cluster.connection, whole.transforms)
+        self._read_specs = list(map(self._read_spec, view.branches))
+        sent = [stage for spec, _ in self._read_specs for stage in spec.batch.transforms]
+        self._sender = CodeSender(cluster.connection, sent)
         self._ordered, self._places = _by_branch(view)
 
     def run(self, code: str) -> View:
@@ -116,11 +125,11 @@ class _Derivation:
         for column in (*self._spec.columns, *self._spec.others):
             at, own = branch.fields[column.name] if column.name in self._reads else (used[0], "")
             spec.inputs.add(dataset=used.index(at), field=own)
-        return spec, used
+        return with_objects(spec, Branch(tuple(branch.datasets[at] for at in used), {}), self._view.fields), used
 
     def _makers(self) -> dict[str, str]:
         """The versions of the decoders and plugins on the first worker that can run the stages."""
-        request = ReadRequest(spec=self._read_spec(self._view.branches[0])[0], makers_only=True)
+        request = ReadRequest(spec=self._read_specs[0][0], makers_only=True)
         deadline = Deadline(DEFAULT_TIMEOUT_SECONDS)
         while True:
             errors: list[Exception] = []
@@ -139,7 +148,7 @@ class _Derivation:
 
     def _compute(self, address: str, piece: Piece, shared: ComputeRequest) -> Iterator[int | Source]:
         (found,) = self._ordered.resolve(np.arange(piece.start, piece.start + piece.rows))
-        spec, used = self._read_spec(self._view.branches[found.branch])
+        spec, used = self._read_specs[found.branch]
         request = ComputeRequest(name=piece.name, spec=spec, ids=[found.ids[at].tobytes() for at in used])
         request.MergeFrom(shared)
         for _ in range(3):

@@ -43,7 +43,7 @@ def refuse_lengths(view: View, field: str, what: str) -> None:
         if field in branch.fields and (dataset := branch.datasets[branch.fields[field][0]]).HasField("items"):
             raise ValueError(
                 f"{what} needs the lengths of {field!r}, but {dataset.name!r} comes from from_dataset, and has no "
-                "index to hold them; register the data's files, or add the field with with_columns"
+                "index to hold them; register the data's files, or store the field with derive or with_columns"
             )
 
 
