@@ -134,16 +134,16 @@ def test_what_cannot_be_stored_once_is_refused(feed, corpus):
 
 def test_a_quick_function_of_text_gives_each_row_its_own_number(feed, corpus):
     words = ["é" * (number % 7) * (number > 3000) + "a" * (number % 5) for number in range(6000)]
-    words[4444] = "!"
+    words[4444], words[5555] = "!", None
     reused = {}
 
     def measure(sample):
-        reused["size"] = len(sample["text"]) // (sample["text"] != "!")
+        reused["size"] = -1 if sample["text"] is None else len(sample["text"]) // (sample["text"] != "!")
         return reused
 
     batch = feed.register(corpus.table(text=words)).derive([T.Map(measure)]).get(range(6000), on_error="mask")
     assert np.flatnonzero(~batch.valid).tolist() == [4444]
-    assert batch["size"][batch.valid].tolist() == [len(word) for word in words if word != "!"]
+    assert batch["size"][batch.valid].tolist() == [-1 if it is None else len(it) for it in words if it != "!"]
 
 
 def test_a_dataset_object_needs_a_version_and_then_has_lengths(feed):

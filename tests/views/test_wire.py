@@ -3,6 +3,8 @@ import pytest
 
 from shardfeed.v1.view_pb2 import View
 from shardfeed.views.base import MAX_DEPTH
+from shardfeed.views.concatenation import Concat
+from shardfeed.views.fields import Extended, Renamed
 from shardfeed.views.mixing import Mix
 from shardfeed.views.subsets import Selection, Slice, Split
 from shardfeed.views.wire import from_proto, references
@@ -17,6 +19,9 @@ KINDS = {
     "split": Split(A, 2**64 - 1, 8, 5),
     "zip": Zip({"x": A, "y": B}),
     "mix": Mix([Selection(A, np.array([2, 1])), B], [4, 10]),
+    "concat": Concat([Slice(A, 0, 1, 3), B]),
+    "extended": Extended(A, B),
+    "renamed": Renamed(A, {next(iter(A.fields)): "other"}),
 }
 
 
@@ -33,6 +38,9 @@ def test_fingerprints_stay_the_same_across_releases():
         "split": "2ad6ffc2e7ed0c41d0bd98a15759d3b7",
         "zip": "616da0deff4010fb6cbc9f49be845b11",
         "mix": "d30d9ec8c45b8b4dcaf7e2c459b23e3b",
+        "concat": "f2add0745a5cb3303d673deb3548018d",
+        "extended": "00ea2e09c151180298a7df345a937725",
+        "renamed": "68a2cc185a621ade6ea85104535cd37c",
     }
 
 
