@@ -63,7 +63,11 @@ class Copies:
         """An index from this home, a peer or a scan. Raises DataError unless the copy holds what was registered."""
         if index := self._store.registered(registered, self._origin) or self._from_peers(registered):
             return index
-        index = self.scan(registered)
+        try:
+            index = self.scan(registered)
+        except (DataError, ValueError):
+            if (index := self._store.migrated(registered, self._origin)) is None:
+                raise
         return index if index.copy.holds(registered) else self._compare_samples(registered, index)
 
     def scan(self, registered: Source) -> SourceIndex:

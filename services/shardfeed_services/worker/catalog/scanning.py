@@ -60,16 +60,18 @@ def scan(
             raise
         raise DataError(f"{path} cannot be read as {source.format}: {type(error).__name__}: {error}") from error
     index = SourceIndex(entry, Copy(record))
-    record.manifest["fingerprint"], record.manifest["hashed_whole"] = hash_unchanged(index, roots)
+    record.manifest["fingerprint"], record.manifest["hashed_whole"] = hash_unchanged(index, roots, arrivals=True)
     return index
 
 
-def hash_unchanged(index: SourceIndex, roots: Roots, everything: bool = False) -> tuple[str, bool]:
+def hash_unchanged(
+    index: SourceIndex, roots: Roots, everything: bool = False, arrivals: bool = False
+) -> tuple[str, bool]:
     """`fingerprint`, or a DataError if a file is no longer as recorded once it has been read."""
     try:
         return fingerprint(index, everything)
     finally:
-        if path := index.copy.changed(roots, arrivals=not everything):
+        if path := index.copy.changed(roots, arrivals=arrivals):
             raise _changed(path)
 
 

@@ -26,6 +26,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.catalog import scanning
 from shardfeed_services.worker.catalog.fingerprint import WHOLE_BYTES
 from shardfeed_services.worker.catalog.holds import Holds
+from shardfeed_services.worker.catalog.migration import migrate
 from shardfeed_services.worker.catalog.pieces import Pieces
 from shardfeed_services.worker.formats import scanner_version
 from shardfeed_services.worker.index.blobs import Blob
@@ -50,6 +51,7 @@ class IndexStore:
 
     def __init__(self, home: Path, roots: Roots) -> None:
         self.roots = roots
+        self._home = home
         self.entries = Entries(home)
         self.pieces = Pieces(self.entries, roots)
         self.holds = Holds(self.entries.folder / "holds")
@@ -117,6 +119,15 @@ class IndexStore:
             whole = found.manifest["hashed_whole"]
             stamp = found.manifest["fingerprint"] if whole else _hash([entry.key, _version(found)])
             return self._record(found, entry, _shelf(source, origin), code, [stamp, _times(found)])
+
+    def migrated(self, source: pb.Source, origin: pb.Origin) -> SourceIndex | None:
+        """The index with which version 1 registered a source, if it is in this home and fits the files."""
+        with self.turn("scan", source, origin) as drafts:
+            if (draft := migrate(self._home, source, origin, self.roots, drafts)) is None:
+                return None
+            entry = self.entries.commit("sources", draft.entry.manifest, draft.entry.folder)
+            stamps = [_hash([entry.key, _version(draft.copy)]), _times(draft.copy)]
+            return self._record(draft.copy, entry, _shelf(source, origin), "", stamps)
 
     def renew(
         self, earlier: Copy, source: pb.Source, origin: pb.Origin, drafts: Path, report: Report = _unheard
