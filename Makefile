@@ -14,7 +14,7 @@ export DATA
 help: ## List these targets. ARGS="..." passes arguments on.
 	@sed -n 's/^\([a-z-]*\):.*## /make \1	/p' Makefile | expand -t 24
 
-demo: $(VENV)/.installed-arrow ## Train a small model from two ranks; with DATA=path, stream your own data.
+demo: $(VENV)/.installed-all ## Train a small model from two ranks; with DATA=path, stream your own data.
 	@$(VENV)/bin/python -m shardfeed_services demo $${DATA:+"$$DATA"} $(ARGS)
 
 test: $(VENV)/.installed-test ## Lint, check types and layers, and run the tests.
@@ -33,7 +33,7 @@ stubs: ## Regenerate the gRPC stubs from proto/.
 chaos: $(VENV)/.installed-test ## Run ten minutes of seeded random faults.
 	$(VENV)/bin/python -m tests.chaos $(ARGS)
 
-bench: $(VENV)/.installed-arrow ## Time Shardfeed beside its peers.
+bench: $(VENV)/.installed-all ## Time Shardfeed beside its peers.
 	$(VENV)/bin/python $(INSTALL) --requirement benchmarks/requirements.txt
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 

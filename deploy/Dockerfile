@@ -6,7 +6,7 @@ COPY pyproject.toml README.md /opt/shardfeed/
 COPY client /opt/shardfeed/client
 COPY services /opt/shardfeed/services
 COPY examples/trainer.py /opt/shardfeed/examples/trainer.py
-RUN python -m pip install --no-cache-dir "/opt/shardfeed[arrow]"
+RUN python -m pip install --no-cache-dir "/opt/shardfeed[all]"
 
 # Any user may write here, so that the workers can run as whoever owns the data.
 RUN mkdir -m 1777 /state

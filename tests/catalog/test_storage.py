@@ -19,7 +19,7 @@ WORKER = Path(shardfeed_services.worker.__file__).parent
 # What these touch is no user's file: the store's own entries, code, and shared memory.
 EXEMPT = re.compile(
     r"storage/.*|index/(blobs|entries)|catalog/holds|code_version|read/slots"
-    r"|transforms/plugins/(child|processes|shared_arrays)"
+    r"|transforms/plugins/(child|loading|processes|shared_arrays)"
 )
 OWN_FILES = {
     "catalog/sweeping": {"hold.path.unlink", "entries.folder.glob", "place.stat", "place.rmdir"},

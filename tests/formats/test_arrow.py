@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -139,10 +137,3 @@ def test_parquet_that_expands_past_the_limit_is_refused(tmp_path):
             writer.write_table(table)
     with pytest.raises(LimitError):
         scan(tmp_path / "a.parquet")
-
-
-def test_without_pyarrow_the_error_gives_the_install_command(tmp_path, pytestconfig):
-    code = "import sys; sys.modules['pyarrow'] = None; from tests.formats.scanning import scan; scan(sys.argv[1])"
-    command = [sys.executable, "-c", code, write(tmp_path / "a.arrow", pa.table({"n": [1]}))]
-    result = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=120)
-    assert "pip install pyarrow" in result.stderr.splitlines()[-1]

@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from shardfeed.errors import DataError, LimitError
-from shardfeed_services.worker.formats.tables.options import require_pyarrow
 from shardfeed_services.worker.storage.files import real_path
 from shardfeed_services.worker.storage.probe import Probe
 from shardfeed_services.worker.storage.roots import Roots
@@ -105,7 +104,6 @@ def _delta_versions(log: Probe) -> Iterator[list[dict[str, Any]]]:
         checkpoints.setdefault((int(found[1]), int(found[2] or 1)), []).append(found[0])
     start = max((each for each, parts in checkpoints.items() if len(parts) == each[1]), default=(-1, 0))
     for name in checkpoints.get(start, ()):
-        require_pyarrow(log.path)
         import pyarrow.parquet as pq
 
         file = pq.ParquetFile(io.BytesIO(_whole(log.child(name))))

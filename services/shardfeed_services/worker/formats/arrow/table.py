@@ -10,7 +10,7 @@ from typing import Any
 
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.base import Format
-from shardfeed_services.worker.formats.tables.options import TableOptions, require_pyarrow
+from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 
@@ -24,7 +24,6 @@ class TableFormat(Format[TableOptions]):
         """Each record batch, with the mapping of the file in which its values may lie."""
 
     def scan(self, path: Path, options: TableOptions, out: IndexWriter) -> None:
-        require_pyarrow(path)
         import pyarrow as pa
 
         from shardfeed_services.worker.formats.tables.writer import TableWriter

@@ -14,7 +14,7 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.image_folder.tree import add_image
-from shardfeed_services.worker.formats.tables.options import TableOptions, require_pyarrow
+from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.formats.text.sidecar import read_batches
 from shardfeed_services.worker.index.writer import IndexWriter
 
@@ -25,7 +25,6 @@ class Metadata:
     """The rows of the tables at these paths within `root`. False if they name no images."""
 
     def __init__(self, root: Path, tables: Sequence[str], out: IndexWriter) -> None:
-        require_pyarrow(root / tables[0])
         self._root, self._out, self._path = root, out, root / tables[0]
         if len({posixpath.dirname(name) for name in tables}) < len(tables):
             raise DataError(f"{root} has several metadata files in one folder, among {list(tables[:5])}; keep one")

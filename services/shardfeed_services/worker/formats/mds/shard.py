@@ -131,10 +131,8 @@ def _snappy(file: OpenFile, out: IndexWriter) -> bytes:
 
 
 def _by_pyarrow(file: OpenFile, compression: str) -> Any:
-    try:
-        import pyarrow
-    except ImportError:
-        raise DataError(f"reading {file.name} needs pyarrow on the workers: pip install pyarrow") from None
+    import pyarrow
+
     return pyarrow.CompressedInputStream(file.stream, "brotli" if compression == "br" else compression)
 
 

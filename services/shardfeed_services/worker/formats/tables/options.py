@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.tables.partitions import partitions_of
 
 
@@ -54,14 +53,6 @@ def template_parts(template: str) -> list[tuple[str, str, str]]:
     if not any(name for _, name, _ in parts):
         raise ValueError(f"files has {template!r}; expected a path with a column in braces, such as 'train/{{id}}.jpg'")
     return parts
-
-
-def require_pyarrow(path: Path) -> None:
-    """Raises unless pyarrow can be imported."""
-    try:
-        import pyarrow  # noqa: F401
-    except ImportError:
-        raise DataError(f"reading {path} needs pyarrow on the workers: pip install pyarrow") from None
 
 
 def _column_of(name: str, columns: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""Turns a table's record batches into fields. Import it only after `require_pyarrow`."""
+"""Turns a table's record batches into fields. Only a scan imports it, since pyarrow is slow to load."""
 
 from __future__ import annotations
 
