@@ -1,5 +1,6 @@
 """Plays trainers with the real CuPy on four mock GPUs, and prints what each did as JSON."""
 
+import gc
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -95,5 +96,8 @@ if __name__ == "__main__":
         "moved": (move,),
         "capture": (capture,),
     }
-    found = {name: on_new_thread(*trainer) for name, trainer in trainers.items()}
+    found = {}
+    for name, trainer in trainers.items():
+        found[name] = on_new_thread(*trainer)
+        on_new_thread(gc.collect)  # or its memory would be freed, on its GPU, in the next one's turn
     print(json.dumps(found | {"pageable copies": runtime.pageable_copies}))
