@@ -140,6 +140,24 @@ def test_no_boxes_and_a_whole_number_fit_the_first_samples_schema(numbers):
     assert batch["score"].tolist() == [0.5, 0.5, 1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_large_outputs_may_share_a_buffer_and_lie_beside_small_ones(feed, corpus, transport):
+    buffer = np.empty(20_100, np.uint8)
+
+    def fill(sample):
+        buffer[:] = n = int(sample["n"])
+        if n % 50 == 7:
+            raise KeyError(n)
+        return {"half": n / 2, "large": buffer[: 20_001 + n % 99], "larger": buffer.astype("int16"), "text": str(n)}
+
+    data = feed.register(corpus.table(n=range(200)))
+    batch = batch_of(data, transform=T.Map(fill), on_error="mask", transport=transport)
+    assert np.flatnonzero(~batch.valid).tolist() == [7, 57, 107, 157]
+    for row, n in enumerate(batch["n"].tolist()):
+        assert_array_equal(batch["large"][row], [n] * (20_001 + n % 99) + [0] * (98 - n % 99))
+        assert ((batch["larger"][row] == n).all(), batch["half"][row], batch["text"][row]) == (True, n / 2, str(n))
+
+
 def test_stages_run_on_every_source_of_a_mix(feed, corpus):
     views = [feed.register(corpus.table(n=range(start, start + 6))) for start in (0, 100)]
     batch = batch_of(shardfeed.mix(views, [1, 1]), transform=T.Map(lambda it: {"twice": 2 * it["n"]}))

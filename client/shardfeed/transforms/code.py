@@ -72,8 +72,13 @@ class Shown(Exception):
 
 
 def held(digest: str) -> Code:
-    """The Code of this digest, which something in this process must be holding."""
-    return _held[digest]
+    """The Code of this digest, which something in this process must be holding. A server holds none."""
+    if (code := _held.get(digest)) is None:
+        raise ValueError(
+            f"these rows are made by code ({digest[:12]}) that this process does not hold; "
+            "read them in the process that has the function or the dataset object"
+        )
+    return code
 
 
 def name_of(function: Any) -> str:

@@ -23,16 +23,25 @@ from shardfeed.limits import MAX_CODE_BYTES
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Function
 from shardfeed_services.runtime.os_errors import may_pass
+from shardfeed_services.worker.allocator import Allocator
 from shardfeed_services.worker.transforms.plugins.child import end_if_short
 from shardfeed_services.worker.transforms.plugins.loading import Loaded, Refused, Stale
 from shardfeed_services.worker.transforms.plugins.seeding import Generators
 from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, SharedArrays
-from shardfeed_services.worker.transforms.plugins.values import Collector, Differs, converter, describe, strings
+from shardfeed_services.worker.transforms.plugins.values import (
+    Collector,
+    Differs,
+    collectors_for,
+    converter,
+    describe,
+    strings,
+)
 
 # Seeding everything is a fiftieth of this.
 _QUICK_ROW_SECONDS = 1e-3
 _MOST_FUNCTIONS = 32
 
+Allocator()
 _generators = Generators()
 _loaded: dict[str, Loaded] = {}  # the one that ran last comes last
 
@@ -156,7 +165,7 @@ class _Handful:
 
     def _numbers(self) -> list[Collector] | None:
         """A Map that draws nothing and gives Python numbers, in a tight loop. None if any row needs more care."""
-        function, names = self._loaded.function, self._names
+        function, names = self._function, self._names
         try:
             columns = list(map(self._whole, range(len(names))))
             if len(names) == 1:
@@ -178,7 +187,7 @@ class _Handful:
         numbers = self._outputs and all(it.given_as == leaves.PYTHON and not it.shape for it in self._outputs)
         if numbers and self._is_map and seeded is not None and not seeded and (quick := self._numbers()):
             return quick, {}
-        collectors, bad = list(map(Collector, self._outputs)), dict[int, str]()
+        collectors, bad = collectors_for(self._outputs, self._shared), dict[int, str]()
         seeders, generators, call = _generators.seeders(seeded), _generators, self._call()
         for row, (seed, *values) in enumerate(zip(self._seeds, *self._columns, strict=True)):
             generators.seed = seed

@@ -47,15 +47,26 @@ class SharedArrays:
 
     def put(self, array: NDArray[Any]) -> Ticket:
         """Copies an array in, in C order."""
-        ticket = array.shape, array.dtype.newbyteorder("=").str, self.end
-        self.reach(self.end + -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT)
+        ticket = array.shape, array.dtype.newbyteorder("=").str, self.align()
+        self.reach(self.end + array.nbytes)
         self.view(ticket)[...] = array
         return ticket
 
+    def append(self, array: NDArray[Any]) -> None:
+        """Copies an array in straight after the last, with no gap."""
+        start = self.end
+        self.reach(start + array.nbytes)
+        np.ndarray(array.shape, array.dtype, self._memory, start)[...] = array
+
+    def align(self) -> int:
+        """Moves the end to where an array may start, and gives it."""
+        self.reach(-(-self.end // _ALIGNMENT) * _ALIGNMENT)
+        return self.end
+
     def put_bytes(self, pieces: Sequence[bytes], dtype: np.dtype[Any]) -> Ticket:
         """Copies these in as one flat array."""
-        start, size = self.end, sum(map(len, pieces))
-        self.reach(start + -(-size // _ALIGNMENT) * _ALIGNMENT)
+        start, size = self.align(), sum(map(len, pieces))
+        self.reach(start + size)
         self._memory.seek(start)
         for piece in pieces if size > _LONG_BYTES * len(pieces) else [b"".join(pieces)]:
             self._memory.write(piece)

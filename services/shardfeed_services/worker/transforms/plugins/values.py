@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,8 @@ from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, S
 
 _NUMBERS: dict[str, set[type]] = {"bool": {bool}, "int64": {int}, "float64": {float, int}}
 _INT64 = 1 << 63
+_LARGE_VALUES = 1 << 14
+_ANY_SIDE = 128
 _STRINGS = (str, bytes, bytearray)
 _BYTES = np.dtype(np.uint8)
 _NULL = (0, 0)  # the shape of a null among text or bytes
@@ -91,9 +93,13 @@ def _plain(name: str, value: Any) -> tuple[Field.Kind, Array]:
 
 
 class Collector:
-    """The values of one output, which must be like `field`. Each is copied at once, since its buffer may be reused."""
+    """The values of one output, which must be like `field`. Each is copied at once, since its buffer may be reused.
 
-    def __init__(self, field: Field) -> None:
+    Values go straight to the end of `tail` if that is given, and nothing else may be put there meanwhile.
+    """
+
+    def __init__(self, field: Field, tail: SharedArrays | None = None) -> None:
+        self._tail, self._start = tail, tail.align() if tail else 0
         self.name = field.name
         self._field = field
         self._is_array = field.kind == Field.ARRAY
@@ -101,7 +107,7 @@ class Collector:
         self._ndim = len(field.shape) if self._is_array else 1
         self._numbers = set() if self._ndim else _NUMBERS.get(field.dtype, set())
         self._pack = struct.Struct(self._dtype.char).pack if self._numbers else bytes
-        self._takes_integers = field.dtype == "int64" and self._ndim == 1
+        self._takes_integers = field.dtype == "int64" and self._ndim == 1 and not tail
         self._pieces: list[bytes] = []
         self._shapes: list[tuple[int, ...]] = []
         self._block: Array | None = None
@@ -120,7 +126,10 @@ class Collector:
             type(value) is np.ndarray and value.dtype is self._dtype and value.ndim == self._ndim and self._is_array
         ):
             value = self._conformed(value)
-        self._pieces.append(value.tobytes())
+        if self._tail:
+            self._tail.append(value)
+        else:
+            self._pieces.append(value.tobytes())
         self._shapes.append(value.shape)
 
     def take_all(self, values: Any) -> None:
@@ -139,6 +148,8 @@ class Collector:
 
     def content(self) -> tuple[bytes, list[tuple[int, ...]]]:
         """Equal for equal values."""
+        if self._tail:
+            return self._tail.view(self._ticket()).tobytes(), self._shapes
         if self._block is None:
             return b"".join(self._pieces), self._shapes
         return self._block.tobytes(), [self._block.shape[1:]] * len(self)
@@ -149,7 +160,10 @@ class Collector:
             return shared.put(self._block.reshape(-1)), shared.put(np.array([self._block.shape[1:]], np.int64))
         shapes = self._shapes[:1] if len(set(self._shapes)) == 1 else self._shapes
         table = np.array(shapes, np.int64).reshape(len(shapes), self._ndim)
-        return shared.put_bytes(self._pieces, self._dtype), shared.put(table)
+        return self._ticket() if self._tail else shared.put_bytes(self._pieces, self._dtype), shared.put(table)
+
+    def _ticket(self) -> Ticket:
+        return (sum(map(math.prod, self._shapes)),), self._dtype.str, self._start
 
     def _conformed(self, value: Any) -> Array:
         field = self._field
@@ -167,6 +181,13 @@ class Collector:
             f"returned {_words(describe(self.name, value))} as {self.name!r}, but {_words(field)} for the first "
             "sample; give every sample the same dtype and number of dimensions"
         )
+
+
+def collectors_for(fields: Sequence[Field], shared: SharedArrays) -> list[Collector]:
+    """One for each field. The one that looks largest is spared a copy, if it is large at all."""
+    sizes = [math.prod(size if size >= 0 else _ANY_SIDE for size in field.shape) for field in fields]
+    largest = sizes.index(max(sizes)) if sizes and max(sizes) >= _LARGE_VALUES else None
+    return [Collector(field, shared if at == largest else None) for at, field in enumerate(fields)]
 
 
 def _words(field: Field) -> str:
