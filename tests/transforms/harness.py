@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from shardfeed.transforms.output_schema import Sample
+from shardfeed.transforms.sample import Sample
 from shardfeed.transforms.stages import CompiledStages
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field

@@ -20,7 +20,8 @@ from shardfeed.items.form import objects_in
 from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.schema.pieces import piece_name
 from shardfeed.transforms.operations import WorkerOperation
-from shardfeed.transforms.output_schema import Arrangement, Schema, column_schemas
+from shardfeed.transforms.output_schema import Arrangement, Schema
+from shardfeed.transforms.sample import column_schemas
 from shardfeed.transforms.stages import Map, On, stages_of
 from shardfeed.transport.code import CodeSender
 from shardfeed.transport.objects import with_objects

@@ -21,8 +21,8 @@ from shardfeed.loader import trials
 from shardfeed.schema.casts import dtype_name
 from shardfeed.schema.roles import MASKS, Role, is_annotation, role_of
 from shardfeed.transforms.normalize import ONE_DEPTH
-from shardfeed.transforms.output_schema import Sample, column_schemas
 from shardfeed.transforms.padding import Pad, fits
+from shardfeed.transforms.sample import Sample, column_schemas
 from shardfeed.transforms.stages import CompiledStages, On, stages_of
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2

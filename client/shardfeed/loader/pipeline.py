@@ -20,7 +20,7 @@ from shardfeed.order.offset import Offset
 from shardfeed.order.options import Order
 from shardfeed.order.plan import Plan
 from shardfeed.order.steps import Steps
-from shardfeed.transforms.output_schema import functions_of, truncation
+from shardfeed.transforms.sample import functions_of, truncation
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.transport.step_rows import fetch_steps
 from shardfeed.v1.worker_pb2 import BatchSpec

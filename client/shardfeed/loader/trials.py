@@ -11,7 +11,7 @@ from shardfeed.errors import DataError
 from shardfeed.hashing import derive, mix
 from shardfeed.limits import MAX_BAD_IN_A_ROW
 from shardfeed.transforms.code import Shown, held
-from shardfeed.transforms.output_schema import functions_of
+from shardfeed.transforms.sample import functions_of
 from shardfeed.transport.fetcher import Fetched, Fetcher
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Transform

@@ -5,16 +5,15 @@ The client and the workers both ask here, so they agree on each field's dtype an
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from shardfeed.items import leaves
 from shardfeed.schema.roles import MASKS, Role, role_of
-from shardfeed.transforms.checks import MAX_COPIES, MAX_OPERATIONS, check_operation, kind_of, needs_images
+from shardfeed.transforms.checks import MAX_OPERATIONS, check_operation, kind_of, needs_images
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed.v1.transform_pb2 import Function, Operation, Transform
-from shardfeed.v1.worker_pb2 import ENCODED, INDEX, KEYS, LENGTHS, BatchSpec, Column
+from shardfeed.v1.transform_pb2 import Function, Operation
 
 # Rows of boxes or points have up to this many columns: four corners and a class.
 _MOST_COORDINATES = 9
@@ -102,88 +101,13 @@ def output_schema(
     stages = [[it if isinstance(it, Schema) else _stored(name, group, name in index) for name, it in fields.items()]]
     if lists := [schema.name for schema in stages[0] if schema.kind == Field.IMAGES]:
         if operations and (len(fields) > 1 or any(operation.HasField("call") for operation in operations)):
-            raise _for_lists(lists[0])
+            raise refusal_for_lists(lists[0])
         output_schema({lists[0]: Field(kind=Field.IMAGE)}, index, operations)  # each image takes them by itself
         return stages * (len(operations) + 1)
     for operation in operations:
         check_operation(operation)
         stages.append(_after(operation, stages[-1]))
     return stages
-
-
-class Sample:
-    """A sample's fields, as they pass through the stages. `columns` says how the stored ones are decoded."""
-
-    def __init__(self, fields: Mapping[str, Field], columns: Iterable[Column] = ()) -> None:
-        forms = {column.name: column.form for column in columns if column.form in (ENCODED, INDEX)}
-        self.index = {name for name, form in forms.items() if form == INDEX}
-        self.fields: dict[str, Field | Schema] = {
-            name: Field(kind=Field.BYTES) if field.kind == Field.IMAGE and forms.get(name) == ENCODED else field
-            for name, field in fields.items()
-        }
-
-    def __getitem__(self, name: str) -> Schema:
-        return self.group([name])[0][0]
-
-    def group(self, names: Sequence[str], operations: Sequence[Operation] = ()) -> list[list[Schema]]:
-        """The `output_schema` of some fields as they are now."""
-        if not names or len(set(names)) < len(names) or not self.fields.keys() >= set(names):
-            raise ValueError(f"transform names {list(names)}, expected some of the fields {list(self.fields)}, once")
-        return output_schema({name: self.fields[name] for name in names}, self.index, operations)
-
-    def apply(self, stage: Transform) -> list[Schema]:
-        """Takes the fields through a stage, and gives those that it makes."""
-        group = self.group(stage.fields, stage.operations)[-1]
-        for name in (schema.name for schema in group if schema.kind == Field.IMAGES):
-            if (
-                len(group) > 1
-                or stage.HasField("map")
-                or stage.to
-                or stage.copies
-                or isinstance(self.fields[name], Schema)
-            ):
-                raise _for_lists(name)
-        if stage.HasField("map"):
-            if stage.operations or stage.to or stage.copies:
-                raise ValueError("a transform has a map and more, expected only its fields beside it")
-            if stage.map.HasField("items"):
-                self.fields |= {output.name: output for output in stage.map.outputs}
-                return [self[output.name] for output in stage.map.outputs]
-            made = [_returned(it, self[it.name] if it.name in stage.fields else None) for it in stage.map.outputs]
-        elif stage.copies > MAX_COPIES:
-            raise ValueError(f"copies is {stage.copies}, expected at most {MAX_COPIES}")
-        elif not len(set(names := stage.to or stage.fields)) == len(names) == len(group):
-            raise ValueError(f"to is {list(stage.to)}, expected a different name for each of {list(stage.fields)}")
-        else:
-            made = [_stacked(replace(it, name=name), stage.copies) for it, name in zip(group, names, strict=True)]
-        self.fields |= {schema.name: schema for schema in made}
-        return made
-
-
-def column_schemas(spec: BatchSpec, fields: Mapping[str, Field]) -> list[Schema]:
-    """Each of a spec's columns as the workers deliver it, given the stored fields by their names in the spec."""
-    sample = Sample(fields, [*spec.columns, *spec.others])
-    for stage in spec.transforms:
-        sample.apply(stage)
-    other = {KEYS: Field.TEXT, LENGTHS: Field.ARRAY}
-    return [
-        Schema(it.name, other[it.form], None, None, Arrangement.OTHER) if it.form in other else sample[it.name]
-        for it in spec.columns
-    ]
-
-
-def functions_of(stages: Iterable[Transform]) -> list[Function]:
-    """The sent functions that these stages call, in order."""
-    found = []
-    for stage in stages:
-        found += [stage.map] if stage.HasField("map") else [op.call for op in stage.operations if op.HasField("call")]
-    return found
-
-
-def truncation(spec: BatchSpec, name: str) -> int | None:
-    """The length to which a spec's transforms cut a field."""
-    operations = [op for each in spec.transforms if name in each.fields and not each.to for op in each.operations]
-    return min((op.truncate.length for op in operations if op.HasField("truncate")), default=None)
 
 
 def check_image(title: str, schema: Schema) -> None:
@@ -206,7 +130,7 @@ def check_no_hidden_mask(title: str, group: Sequence[Schema]) -> None:
             )
 
 
-def _for_lists(name: str) -> ValueError:
+def refusal_for_lists(name: str) -> ValueError:
     return ValueError(
         f"{name!r} holds lists of images, which take one stage of their own, of built-in operations and Plugins; "
         "leave the field out of other stages, as with Map(function, fields=[...])"
@@ -226,7 +150,7 @@ def _as_field(schema: Schema) -> Field:
     return Field(dtype=schema.dtype, shape=schema.shape, channels_last=schema.layout is Arrangement.HWC)
 
 
-def _returned(output: Field, before: Schema | None) -> Schema:
+def returned_schema(output: Field, before: Schema | None) -> Schema:
     """What a user's function gives in place of `before`. One sample cannot tell which sizes vary, so any may."""
     name, seen = output.name, tuple(output.shape)
     picture = output.given_as.startswith(leaves.PIL)
@@ -265,18 +189,8 @@ def _called(function: Function, group: list[Schema]) -> list[Schema]:
         replace(new, layout=old.layout, shape=(-1, -1, 1))
         if new.kind == Field.IMAGE and (old.layout, new.layout) == (Arrangement.HWC, Arrangement.HW)
         else new
-        for old, new in zip(group, map(_returned, function.outputs, group), strict=True)
+        for old, new in zip(group, map(returned_schema, function.outputs, group), strict=True)
     ]
-
-
-def _stacked(schema: Schema, copies: int) -> Schema:
-    if not copies:
-        return schema
-    if schema.kind not in (Field.ARRAY, Field.IMAGE):
-        raise ValueError(f"copies: {schema.name!r} holds text or bytes, expected images or arrays")
-    if schema.layout is Arrangement.HWC:
-        schema = replace(schema, layout=Arrangement.CHW, shape=schema.shape and (schema.channels, *schema.sides))
-    return replace(schema, copies=copies, source_shape=schema.source_shape and (copies, *schema.source_shape))
 
 
 def _as_read(name: str, group: Mapping[str, Field], index: bool) -> Schema:

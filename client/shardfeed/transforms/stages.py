@@ -14,7 +14,8 @@ from shardfeed.transforms.checks import MAX_COPIES
 from shardfeed.transforms.code import Code, name_of
 from shardfeed.transforms.normalize import Normalize, coefficients
 from shardfeed.transforms.operations import WorkerOperation
-from shardfeed.transforms.output_schema import Sample, Schema, check_image, check_no_hidden_mask, converts
+from shardfeed.transforms.output_schema import Schema, check_image, check_no_hidden_mask, converts
+from shardfeed.transforms.sample import Sample
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Function, Transform
 

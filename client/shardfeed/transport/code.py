@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from shardfeed.cluster.connection import Connection
 from shardfeed.transforms.code import held
-from shardfeed.transforms.output_schema import functions_of
+from shardfeed.transforms.sample import functions_of
 from shardfeed.v1.transform_pb2 import Transform
 from shardfeed.v1.worker_pb2 import CodePiece
 from shardfeed.v1.worker_pb2_grpc import WorkerStub

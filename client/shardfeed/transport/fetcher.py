@@ -14,8 +14,8 @@ from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS
 from shardfeed.hashing import mix
 from shardfeed.items.packed import PACKED
 from shardfeed.schema.fields import decodes
-from shardfeed.transforms.output_schema import column_schemas, functions_of
 from shardfeed.transforms.padding import Pad
+from shardfeed.transforms.sample import column_schemas, functions_of
 from shardfeed.transport.failover import Costs, Reader
 from shardfeed.transport.makers import Makers
 from shardfeed.transport.objects import with_objects

@@ -23,7 +23,7 @@ from shardfeed.limits import MAX_REPLY_BYTES
 from shardfeed.loader.pipeline import BadStreak, Pipeline, fit_to_spec, open_plan
 from shardfeed.loader.prefetch import Prefetcher
 from shardfeed.order.options import Order
-from shardfeed.transforms.output_schema import functions_of
+from shardfeed.transforms.sample import functions_of
 from shardfeed.transport.fetcher import Fetcher
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field

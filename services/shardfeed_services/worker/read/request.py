@@ -14,7 +14,7 @@ from shardfeed.arrays import Ints, Seeds
 from shardfeed.errors import AccessError, BusyError, DataError, LimitError, UnavailableError
 from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.transforms.code import Shown
-from shardfeed.transforms.output_schema import functions_of
+from shardfeed.transforms.sample import functions_of
 from shardfeed.transport.framing import data_header
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.coordinator_pb2 import WorkerStats

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardfeed.transforms.output_schema import column_schemas, functions_of
 from shardfeed.transforms.padding import Pad
+from shardfeed.transforms.sample import column_schemas, functions_of
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Dataset, Field
 from shardfeed_services.worker.read.stages import Stages

@@ -11,7 +11,8 @@ import numpy as np
 from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import DataError
 from shardfeed.hashing import call_seeds
-from shardfeed.transforms.output_schema import Arrangement, Sample, Schema, functions_of
+from shardfeed.transforms.output_schema import Arrangement, Schema
+from shardfeed.transforms.sample import Sample, functions_of
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Transform
