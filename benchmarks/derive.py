@@ -93,6 +93,8 @@ def compare(name: str, feed: shardfeed.Feed, options) -> list[dict]:
             if len(made) != count or [np.asarray(made[row]["made"]).tolist() for row in checked] != expected:
                 raise AssertionError(f"{name}: {key[0]} stored the wrong values")
         shutil.rmtree(cache / "mapped")
+        fastest = max(results[key].median() for key in runs if key[0] != "shardfeed")
+        runs = {key: run for key, run in runs.items() if key[0] == "shardfeed" or results[key].median() > fastest / 3}
     best = {key[0]: result for key, result in sorted(results.items(), key=lambda pair: pair[1].median())}
     return report.compare(name, best, {"shardfeed": Target(["datasets.map"], _TARGET)})
 

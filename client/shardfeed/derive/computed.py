@@ -126,7 +126,9 @@ class _Derivation:
         for column in (*self._spec.columns, *self._spec.others):
             at, own = branch.fields[column.name] if column.name in self._reads else (used[0], "")
             spec.inputs.add(dataset=used.index(at), field=own)
-        return with_objects(spec, Branch(tuple(branch.datasets[at] for at in used), {}), self._view.fields), used
+        spec = with_objects(spec, Branch(tuple(branch.datasets[at] for at in used), {}), self._view.fields)
+        spec.bulk = True
+        return spec, used
 
     def _makers(self) -> dict[str, str]:
         """The versions of the decoders and plugins on the first worker that can run the stages."""

@@ -72,7 +72,7 @@ class BatchSpec(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., transforms: _Optional[_Iterable[_Union[_transform_pb2.Transform, _Mapping]]] = ..., mask_errors: bool = ..., others: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class ReadSpec(_message.Message):
-    __slots__ = ("datasets", "batch", "inputs")
+    __slots__ = ("datasets", "batch", "inputs", "bulk")
     class Input(_message.Message):
         __slots__ = ("dataset", "field")
         DATASET_FIELD_NUMBER: _ClassVar[int]
@@ -83,10 +83,12 @@ class ReadSpec(_message.Message):
     DATASETS_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    BULK_FIELD_NUMBER: _ClassVar[int]
     datasets: _containers.RepeatedScalarFieldContainer[str]
     batch: BatchSpec
     inputs: _containers.RepeatedCompositeFieldContainer[ReadSpec.Input]
-    def __init__(self, datasets: _Optional[_Iterable[str]] = ..., batch: _Optional[_Union[BatchSpec, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[ReadSpec.Input, _Mapping]]] = ...) -> None: ...
+    bulk: bool
+    def __init__(self, datasets: _Optional[_Iterable[str]] = ..., batch: _Optional[_Union[BatchSpec, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[ReadSpec.Input, _Mapping]]] = ..., bulk: bool = ...) -> None: ...
 
 class Slot(_message.Message):
     __slots__ = ("pid", "fd", "nonce")

@@ -54,7 +54,7 @@ class CompiledSpec:
             if name not in named and any(name == it.name for it in every):
                 raise ValueError(f"field {name!r} is to be transformed but not decoded; leave out one of the two")
         valued = [it for it in self.columns if it.form in _VALUES]
-        self.stages = Stages(stored, batch.transforms, [it.name for it in valued], processor, asked)
+        self.stages = Stages(stored, batch.transforms, [it.name for it in valued], processor, asked, spec.bulk)
         schemas = column_schemas(batch, {name: each.field for name, each in stored.items()})
         for column, given, schema in zip(self.columns, batch.columns, schemas, strict=True):
             column.pad = (

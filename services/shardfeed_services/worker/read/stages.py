@@ -85,12 +85,13 @@ class Stages:
         wanted: Collection[str],
         processor: Processor,
         columns: Sequence[worker_pb2.Column],
+        bulk: bool = False,
     ) -> None:
         self.longest: dict[str, int] = {}
         """Stored sequences of which less is to be read."""
         self.processed: set[str] = set()
         """The stored fields that a stage reads."""
-        self._stored, self._processor = stored, processor
+        self._stored, self._processor, self._bulk = stored, processor, bulk
         self._stages: list[_Stage] = []
         self._origins: dict[str, str] = {}  # for each field that has been made
         self._led: Counter[str] = Counter()
@@ -140,7 +141,7 @@ class Stages:
                     self.longest[name] = min(operation.truncate.length, self.longest.get(name, 1 << 62))
                 return
         origin = self._origins.get(names[0], names[0])
-        self._stages.append(_Stage(work, names, makes, origin, self._calls, Pace.of_functions()))
+        self._stages.append(_Stage(work, names, makes, origin, self._calls, Pace.of_functions(self._bulk)))
         self._calls += len(functions_of([transform])) * (transform.copies or 1)
         self.processed.update(name for name in names if name not in self._origins)
         self._origins |= {schema.name: origin for schema in makes}

@@ -19,6 +19,7 @@ _STALL_SECONDS = 600.0
 # A call to a sent function costs more, and its rows may take a microsecond each.
 _FUNCTION_SECONDS = 0.015
 _FUNCTION_ROWS = 8192
+_BULK_FACTOR = 6
 # When every thread has been on one handful of other work for this long, a request does its rows on its own thread.
 _STUCK_SECONDS = 2.0
 
@@ -39,8 +40,9 @@ class Pace:
         self._seconds, self._most = seconds, most
 
     @classmethod
-    def of_functions(cls) -> Pace:
-        return cls(_FUNCTION_SECONDS, _FUNCTION_ROWS)
+    def of_functions(cls, bulk: bool = False) -> Pace:
+        factor = _BULK_FACTOR if bulk else 1
+        return cls(factor * _FUNCTION_SECONDS, factor * _FUNCTION_ROWS)
 
     def note(self, rows: int, seconds: float) -> None:
         self.rows = max(1, min(2 * self.rows, int(rows * self._seconds / (seconds + 1e-9)), self._most))
