@@ -7,6 +7,7 @@ import pytest
 
 import shardfeed
 from shardfeed import transforms as T
+from shardfeed.derive.dispatch import worker_addresses
 from tests.derive.counting import Counted, write_texts
 from tests.support.cluster import ProcessCluster, wait_until
 
@@ -70,6 +71,7 @@ def test_it_goes_on_after_a_kill_and_workers_that_run_no_code_serve_it(cluster, 
         coding.kill()
         counted.calls()
         counted.gate.unlink()
+        wait_until(lambda: len(worker_addresses(feed.cluster)) == 1, "the worker's lease to lapse")
         coding.start()
         data = deriving.result()
         assert counted.calls() == set(range(128, 192))

@@ -73,10 +73,11 @@ class _Dispatch:
         with progress_bar() as show:
             while missing := self._find(workers := worker_addresses(self._cluster)):
                 able = [it for it in workers if not isinstance(self._setbacks.get(it), AccessError)]
-                if workers and not able:
+                # A worker that was lost may come back, and be the only one that runs code.
+                cause = next((it for it in self._setbacks.values() if not isinstance(it, AccessError)), None)
+                if workers and not able and not cause:
                     raise self._setbacks[workers[0]]
                 if deadline.passed():
-                    cause = next((it for it in self._setbacks.values() if not isinstance(it, AccessError)), "")
                     raise UnavailableError(
                         f"no worker made a piece within {DEFAULT_TIMEOUT_SECONDS:g} s ({cause or 'none is running'}); "
                         "check `shardfeed status` and try again, which keeps the pieces that are done"
