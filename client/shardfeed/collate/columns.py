@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetched
 from shardfeed.transport.parts import Part
 from shardfeed.v1.dataset_pb2 import Field
+
+T = TypeVar("T")
 
 MAX_BATCH_BYTES = 16 << 30
 # Arrays below this size get memory of their own, so that keeping a batch's labels does not keep its images.
@@ -63,12 +66,19 @@ class JoinedColumn:
 
     def items(self) -> list[bytes]:
         """Each row's bytes."""
-        items = [b""] * len(self._ids)
-        for part, values, starts, sizes in self._runs(np.dtype(np.uint8)):
-            view = values.data
-            for place, start, size in zip(part.places.tolist(), starts.tolist(), sizes.tolist(), strict=True):
-                items[place] = view[start : start + size].tobytes()
-        return items
+        return self._in_order([view[start:end].tobytes() for view, spans in self._spans() for start, end in spans])
+
+    def _spans(self) -> Iterator[tuple[memoryview, Iterator[tuple[int, int]]]]:
+        """Each part's bytes, and where each of its rows starts and ends there."""
+        for _, values, starts, sizes in self._runs(np.dtype(np.uint8)):
+            yield values.data, pairwise([*starts.tolist(), int(sizes.sum())])
+
+    def _in_order(self, rows: list[T]) -> list[T]:
+        """Puts rows that come part after part in their places."""
+        places = np.concatenate([part.places for part in self._parts])
+        if (np.diff(places) > 0).all():
+            return rows
+        return [rows[each] for each in places.argsort().tolist()]
 
     def objects(self) -> list[Any]:
         """Each row of a column that holds no arrays, as a batch has it: text, bytes, a list of images, or None."""
@@ -89,11 +99,14 @@ class JoinedColumn:
 
     def _texts(self) -> list[str]:
         """Each row's text. Keys, whose column has no name, may be file names in any encoding."""
-        items, name = self.items(), self._column.name
+        name = self._column.name
+        errors = "strict" if name else "surrogateescape"
         try:
-            return [item.decode(errors="strict" if name else "surrogateescape") for item in items]
+            return self._in_order(
+                [str(view[start:end], "utf-8", errors) for view, spans in self._spans() for start, end in spans]
+            )
         except UnicodeDecodeError as error:
-            sample = self._ids[items.index(bytes(error.object))]
+            sample = self._ids[self.items().index(bytes(error.object))]
             raise DataError(f"{name!r} of sample {sample} is not UTF-8 text: {error}") from None
 
     def end_to_end(self) -> Array:
