@@ -62,6 +62,7 @@ SERVERS = {
     "shardfeed_services.worker.transforms.pool._HANDFUL_ROWS": 2,
     "shardfeed_services.worker.transforms.plugins.shared_arrays._FIRST_BYTES": 64,
     "shardfeed_services.worker.read.stages._SLICE_BYTES": 3000,
+    "shardfeed_services.worker.read.values._UNESCAPED_BYTES": 50,
     "shardfeed_services.worker.read.request._MESSAGE_BYTES": 320,  # a multiple of the blocks' alignment
 }
 

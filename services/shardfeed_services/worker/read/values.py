@@ -5,7 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +32,8 @@ T = TypeVar("T")
 
 # A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
 _HEADER_BYTES = 4096
+# At a time: it stays in the processor's cache, and its memory is reused rather than taken from the kernel.
+_UNESCAPED_BYTES = 1 << 20
 
 
 class Access:
@@ -96,7 +99,7 @@ class StoredValues:
             raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
         lengths = np.where(self._sizes < 0, -1, self._shapes[:, 0])
         if self._escaped is not None and (rows := self._escaped & (lengths > 0)).any():
-            for part in np.split(np.flatnonzero(rows), np.flatnonzero(np.diff(lengths[rows].cumsum() >> 22)) + 1):
+            for part in map(np.flatnonzero(rows).__getitem__, _stretches(lengths[rows], 4 * _UNESCAPED_BYTES)):
                 text = StoredValues(self._access, self._index, self._field, self._ids[part])
                 text.open(cached=False)
                 lengths[part] = text.rows(kept=False).sizes
@@ -168,10 +171,13 @@ class StoredValues:
                         self._note_unread(row, error)
         sizes, shapes = self._sizes, self._shapes
         if self._escaped is not None:
-            self._access.reserve(2 * kept * int(sizes.clip(0).sum()))
-            text, bounds = _unescaped(addresses, np.where(addresses > 0, sizes, 0), self._escaped)
-            addresses, sizes = address_of(text) + bounds[:-1], np.diff(bounds)
-            shapes, loaded = sizes[:, None], [text]
+            sizes, texts = np.where(addresses > 0, sizes, 0), []
+            self._access.reserve(kept * int(sizes.sum() + max(sizes.max(), _UNESCAPED_BYTES)))
+            for part in _stretches(sizes, _UNESCAPED_BYTES):
+                text, bounds = _unescaped(addresses[part], sizes[part], self._escaped[part])
+                addresses[part], sizes[part] = address_of(text) + bounds[:-1], np.diff(bounds)
+                texts.append(text)
+            shapes, loaded = sizes[:, None], texts
         for dtype, rows in self._narrower():
             rows, sizes = rows[addresses[rows] > 0], sizes.copy()
             loaded.append(self._widened(addresses[rows], sizes[rows], dtype))
@@ -300,6 +306,12 @@ class StoredValues:
         if (mapped & ((self._offsets < 0) | (self._offsets + self._sizes > limits))).any():
             raise DataError(f"the index of {self._index.dataset.name!r} is damaged; delete it and register it again")
         return np.where(mapped, bases + self._offsets, 0)
+
+
+def _stretches(sizes: Ints, size: int) -> Iterator[slice]:
+    """Cuts rows into stretches of about this size."""
+    cuts = np.flatnonzero(np.diff(sizes.cumsum() // size)) + 1
+    return starmap(slice, pairwise([0, *cuts.tolist(), len(sizes)]))
 
 
 def _unescaped(addresses: Ints, sizes: Ints, escaped: Bools) -> tuple[Array, Ints]:
