@@ -3,6 +3,8 @@
 import csv
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -39,6 +41,22 @@ def test_shards_of_several_kinds_shuffle_and_resume(feed, tmp_path, transport):
     assert data.lengths("text").tolist() == [len(row["text"].encode()) for row in ROWS]
     mixed = shardfeed.mix([feed.register(tmp_path / name) for name in ("0.jsonl", "2.csv")], [1, 1])
     assert all(row in ROWS for row in rows_of(mixed.loader(4, **options)))
+
+
+def test_a_request_is_unescaped_in_several_stretches(feed, tmp_path):
+    texts = [None if id == 3 else f'{id} "caf\u00e9"\n' * size for id, size in enumerate([9, 70_000, 0, 1, 30_000] * 3)]
+    (tmp_path / "a.jsonl").write_text(lines({"text": each} for each in texts))
+    data = feed.register(tmp_path / "a.jsonl")
+    [batch] = data.loader(len(texts), shuffle=False)
+    assert batch["text"] == texts
+    assert data.lengths("text").tolist()[4:] == [len(each.encode()) for each in texts[4:]]
+
+
+def test_a_scan_does_not_wait_for_pandas_to_be_imported(tmp_path, pytestconfig):
+    (tmp_path / "a.jsonl").write_text(lines([*ROWS, {"sure": True, "score": 0.5}]))
+    (tmp_path / "a.csv").write_text('id,text,sure,score\n1,"a, b",true,0.5\n2,c,,NA\n')
+    code = "import sys, tests.formats.scanning as it; [*map(it.scan, sys.argv[1:])]; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, *tmp_path.iterdir()], cwd=pytestconfig.rootpath, check=True)
 
 
 def test_chats_nulls_and_a_broken_line(feed, tmp_path):

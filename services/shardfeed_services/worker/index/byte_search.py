@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numba
 import numba.extending
 from llvmlite import ir
+
+_Function = TypeVar("_Function")
+step: Callable[[_Function], _Function] = numba.extending.register_jitable(_nrt=False)
+"""For a function that only compiled code calls, and that allocates nothing. Counting references would cost more than
+its work. Unlike `njit`, it is not compiled again for each constant that it is passed, nor wrapped for Python."""
 
 _LANES = 16
 _VECTOR = ir.VectorType(ir.IntType(8), _LANES)
@@ -41,7 +47,7 @@ def _copy_lanes(_: Any, data: Any, at: Any, copy: Any, to: Any) -> Any:
     return numba.void(data, numba.int64, copy, numba.int64), generate
 
 
-@numba.njit(nogil=True, cache=True, _nrt=False)  # type: ignore[untyped-decorator]
+@step
 def find(data: Any, at: int, end: int, one: int, other: int, below: int) -> int:
     """The first place from `at` whose byte is `one`, `other` or less than `below`; or else `end`."""
     while at + _LANES <= end:
@@ -54,7 +60,7 @@ def find(data: Any, at: int, end: int, one: int, other: int, below: int) -> int:
     return at
 
 
-@numba.njit(nogil=True, cache=True, _nrt=False)  # type: ignore[untyped-decorator]
+@step
 def copy_until(data: Any, at: int, end: int, one: int, below: int, copy: Any, to: int) -> int:
     """Copies up to the first byte that is `one` or less than `below`, and gives the count.
 

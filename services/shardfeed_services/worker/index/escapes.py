@@ -7,14 +7,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from shardfeed_services.worker.index.byte_search import copy_until
+from shardfeed_services.worker.index.byte_search import copy_until, step
 
 _BACKSLASH, _U = b"\\u"
 _MEANINGS = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 _REPLACEMENT = 0xFFFD
 
 
-@numba.njit(nogil=True, cache=True, _nrt=False)  # type: ignore[untyped-decorator]
+@step
 def _hex(data: Any, at: int) -> int:
     code = 0
     for digit in range(at, at + 4):

@@ -1,7 +1,12 @@
-"""Arrow's types and buffers, in NumPy's terms."""
+"""Arrow's types and buffers, in NumPy's terms.
+
+`pa.array`, `to_numpy` and Python values as arguments all make pyarrow import pandas, which takes longer than the scan
+of 100 MB. So the usual paths go through buffers.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +63,7 @@ def can_fill(dtype: str, value: Any) -> bool:
 def numbers_of(column: Any) -> Array:
     """A column of single numbers, with any value for a null. It is a view, but for booleans."""
     if pa.types.is_boolean(column.type):
-        flags: Array = column.fill_null(False).to_numpy(zero_copy_only=False)
-        return flags
+        return bools_of(column)
     dtype = np.dtype(dtype_of(column.type))
     if not len(column):
         return np.empty(0, dtype)
@@ -84,8 +88,30 @@ def any_within(flags: Bools, bounds: Ints) -> Bools:
 
 
 def nulls_of(column: Any) -> Bools:
-    mask: Bools = column.is_null().to_numpy(zero_copy_only=False)
-    return mask
+    return _bits(column.is_null())
+
+
+def bools_of(column: Any) -> Bools:
+    """A null is False."""
+    return _bits(column) & ~nulls_of(column) if column.null_count else _bits(column)
+
+
+def _bits(column: Any) -> Bools:
+    first, skipped = divmod(column.offset, 8)
+    packed = np.frombuffer(column.buffers()[1] or b"", np.uint8)[first:]
+    return np.unpackbits(packed, count=skipped + len(column), bitorder="little")[skipped:].view(np.bool_)
+
+
+def strings_from(text: Array, bounds: Array, present: Bools | None = None) -> Any:
+    """A column that views this text, unchecked. Its type follows from that of `bounds`, int32 or int64."""
+    valid = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    kind = pa.string() if bounds.dtype == np.int32 else pa.large_string()
+    return pa.Array.from_buffers(kind, len(bounds) - 1, [valid, pa.py_buffer(bounds), pa.py_buffer(text)])
+
+
+def texts_from(values: Sequence[str]) -> Any:
+    encoded = [each.encode() for each in values]
+    return strings_from(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)], dtype=np.int32))
 
 
 def members_of(column: Any) -> dict[str, Any]:

@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from shardfeed.arrays import Bools, Ints
+from shardfeed.arrays import Ints
 from shardfeed.errors import DataError, LimitError, ShardfeedError
 from shardfeed_services.runtime.resources import cpu_count
 from shardfeed_services.worker.formats.parsing.compression import contents
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 BLOCK_BYTES = 2 << 20
+# Each column of each block has a fixed cost, and each value takes memory. So where lines are long, blocks are larger.
+_LINE_BYTES, _MOST_GROWTH = 128, 4
 MAX_RECORD_BYTES = 64 << 20
 
 T = TypeVar("T")
@@ -85,7 +87,8 @@ class Window:
                 f"{self._name}, line {self.line}: the record is longer than the limit of {MAX_RECORD_BYTES} bytes; "
                 "close any quote or bracket that is left open there, or split the record"
             )
-        parts, wanted = [self.data], max(BLOCK_BYTES, min(len(self.data), MAX_RECORD_BYTES - len(self.data)))
+        block = BLOCK_BYTES * min(max(self.offset // (self.line * _LINE_BYTES), 1), _MOST_GROWTH)
+        parts, wanted = [self.data], max(block, min(len(self.data), MAX_RECORD_BYTES - len(self.data)))
         while wanted > 0 and not self.last:
             piece = next(self._text, None)
             self.last = piece is None
@@ -127,9 +130,3 @@ def write_hopefully(write: Callable[[bool], None], out: IndexWriter) -> None:
     out.restart()
     out.notes.clear()
     return write(False)
-
-
-def as_bools(mask: Any) -> Bools:
-    """An Arrow mask for NumPy, in which a null is False."""
-    flags: Bools = mask.fill_null(False).to_numpy(zero_copy_only=False)
-    return flags

@@ -1,4 +1,4 @@
-"""Cuts delimited text into rows for pyarrow to parse, without the GIL.
+"""Cuts delimited text into rows and cells, without the GIL.
 
 pyarrow counts no lines, takes a quote after a space for text, and lets an open quote swallow the rows that follow.
 """
@@ -19,32 +19,31 @@ _QUOTE, _SPACE, _CR, _LF = b'" \r\n'
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any:
-    """Copies the whole rows at the start of `data`, less blank ones, spaces round quotes and empty cells past `width`.
+def split(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any:
+    """Finds the whole rows at the start of `data`, less blank ones, spaces round quotes and empty cells past `width`.
 
-    Gives the copy, in which each SOUND row ends with a line feed and the others are left out; each row's line, verdict
-    and count of cells; and the bytes and lines that were used. A MISQUOTED row ends with its first line.
+    Gives the start and end of each cell of the SOUND rows; each row's line, verdict and count of cells; and the bytes
+    and lines that were used. A MISQUOTED row ends with its first line.
     """
     end, breaks, at = len(data), 0, 0
     while at <= end:
         at, breaks = find(data, at, end, _LF, _CR, 0) + 1, breaks + 1
-    copy, rows = np.empty(end + 1, np.uint8), np.empty((breaks, 3), np.int64)
+    spans = np.empty((min(breaks * width, end + 1 + width), 2), np.int64)
+    rows = np.empty((breaks, 3), np.int64)
     used = size = count = lines = 0
     while used < end:
-        at, to, kept, cells, filled, verdict = used, size, size, 0, 0, SOUND
+        at, cells, filled, verdict = used, 0, 0, SOUND
         while True:
             cells += 1
-            first = at
+            start = first = at
             while first < end and data[first] == _SPACE:
                 first += 1
             if quoted and first < end and data[first] == _QUOTE:
-                at, is_open = first, False
-                while at < end and (is_open or data[at] == _QUOTE):
-                    if data[at] == _QUOTE:
-                        copy[to], is_open, run = _QUOTE, not is_open, 1
-                    else:
-                        run = copy_until(data, at, end, _QUOTE, 0, copy, to)
-                    at, to = at + run, to + run
+                start = at = first
+                while at < end and data[at] == _QUOTE:
+                    at = find(data, at + 1, end, _QUOTE, _QUOTE, 0) + 1
+                is_open = at > end
+                stop = at = min(at, end)
                 filled = cells if at > first + 2 else filled
                 while at < end and data[at] == _SPACE:
                     at += 1
@@ -52,15 +51,14 @@ def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any
                     verdict = MISQUOTED
             else:
                 while at < end and data[at] != delimiter and data[at] != _LF and data[at] != _CR:
-                    copy[to] = data[at]
-                    run = 1 + copy_until(data, at + 1, end, delimiter, _CR + 1, copy, to + 1)
-                    at, to = at + run, to + run
+                    at = find(data, at + 1, end, delimiter, _LF, _CR + 1)
+                stop = at
                 filled = cells if at > first else filled
-            kept = to if cells <= width else kept
+            if cells <= width:
+                spans[size + cells - 1, 0], spans[size + cells - 1, 1] = start, stop
             if verdict or at == end or data[at] != delimiter:
                 break
-            copy[to] = delimiter
-            at, to = at + 1, to + 1
+            at += 1
         if at == end and not last:
             break
         if verdict:
@@ -74,11 +72,32 @@ def tidy(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any
             rows[count, LINE], rows[count, VERDICT], rows[count, CELLS] = lines, verdict, cells
             count += 1
             if not verdict:
-                copy[kept], size = _LF, kept + 1
+                size += width
         at = min(at + 1 + (at + 1 < end and data[at] == _CR and data[at + 1] == _LF), end)
         place = find(data, used, at, _LF, _CR, 0)
         while place < at:
             lines += data[place] == _LF or place + 1 == end or data[place + 1] != _LF
             place = find(data, place + 1, at, _LF, _CR, 0)
         used = at
-    return copy[:size], rows[:count], used, lines
+    return spans[:size], rows[:count], used, lines
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def unquote(data: Any, spans: Any, quoted: bool, width: int) -> Any:
+    """The text of the cells that `split` found, column after column, and for each column the bounds of its cells."""
+    count = len(spans) // width
+    text, bounds, size = np.empty(len(data), np.uint8), np.empty((width, count + 1), np.int32), 0
+    for column in range(width):
+        bounds[column, 0] = size
+        for row in range(count):
+            at, end = spans[row * width + column, 0], spans[row * width + column, 1]
+            marks = int(quoted and at < end and data[at] == _QUOTE)
+            at, end = at + marks, end - marks
+            while at < end:
+                run = copy_until(data, at, end, _QUOTE, 0, text, size)
+                at, size = at + run, size + run
+                if at < end:
+                    text[size] = _QUOTE
+                    at, size = at + 1 + marks, size + 1
+            bounds[column, row + 1] = size
+    return text, bounds

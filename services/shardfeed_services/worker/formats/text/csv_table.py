@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
+from shardfeed_services.worker.formats.tables import arrays
 from shardfeed_services.worker.formats.text import csv_rows, csv_types
 from shardfeed_services.worker.formats.text.blocks import (
     Rows,
     SchemaChanged,
     Window,
-    as_bools,
     in_parallel,
     wrong_encoding,
 )
@@ -41,6 +40,7 @@ def head_of(text: Text, name: str) -> str:
 
 class _Block(NamedTuple):
     data: Array
+    spans: Ints
     rows: Ints
 
 
@@ -63,18 +63,18 @@ class Cells:
             while window.line < layout.first_line and (line := _LINE.match(window.data)):
                 window.take(line.end(), 1)
             data = np.frombuffer(window.data, np.uint8)
-            copy, rows, used, lines = csv_rows.tidy(
+            spans, rows, used, lines = csv_rows.split(
                 data, window.last, ord(layout.delimiter), self.quoted, len(layout.names)
             )
             rows[:, csv_rows.LINE] += window.line
             window.take(used, lines)
             if len(rows):
-                yield _Block(copy, rows)
+                yield _Block(data, spans, rows)
 
     def _parse(self, block: _Block) -> Rows:
         rows, names = block.rows, [str(each) for each in range(len(self.layout.names))]
         sound = rows[:, csv_rows.VERDICT] == csv_rows.SOUND
-        columns = self._columns(block, names) if sound.any() else [pa.array([], pa.string())] * len(names)
+        columns = self._columns(block, len(names))
         if self.layout.padded:
             columns = [pc.ascii_trim(each, " ") for each in columns]
         batch = pa.RecordBatch.from_arrays(columns, names)
@@ -83,29 +83,25 @@ class Cells:
         is_header = np.full(len(rows), self.layout.has_header)  # as in files that were joined
         for column, name in zip(batch.columns, self.layout.names, strict=True):
             if is_header.any():
-                is_header &= as_bools(pc.equal(column, name))
+                is_header &= arrays.bools_of(pc.equal(column, arrays.texts_from([name])[0]))
         if is_header.any() and len(names) > 1:
             batch, rows = batch.filter(~is_header), rows[~is_header]
         bad = {row: self._cause(*rows[row]) for row in np.flatnonzero(rows[:, csv_rows.VERDICT]).tolist()}
         return Rows(batch, rows[:, csv_rows.LINE], bad)
 
-    def _columns(self, block: _Block, names: list[str]) -> list[Any]:
+    def _columns(self, block: _Block, width: int) -> list[Any]:
+        text, bounds = csv_rows.unquote(block.data, block.spans, self.quoted, width)
+        columns = [arrays.strings_from(text, each) for each in bounds]
         try:
-            table = csv.read_csv(
-                pa.BufferReader(pa.py_buffer(block.data)),
-                csv.ReadOptions(use_threads=False, block_size=len(block.data) + 1, column_names=names),
-                csv.ParseOptions(
-                    delimiter=self.layout.delimiter, quote_char=self.quoted and '"', newlines_in_values=True
-                ),
-                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            )
+            for column in columns:
+                column.validate(full=True)
         except pa.ArrowInvalid:
             try:
-                block.data.tobytes().decode()
+                b",".join(block.data[start:end].tobytes() for start, end in block.spans.tolist()).decode()
             except UnicodeDecodeError as error:
                 raise wrong_encoding(self.name, "UTF-8", f"it holds {error.object[error.start :][:20]!r}") from None
             raise
-        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+        return columns
 
     def _cause(self, line: int, verdict: int, cells: int) -> str:
         if verdict == csv_rows.MISQUOTED:
@@ -162,14 +158,15 @@ class CsvTable:
 
     def _survey(self, candidates: dict[int, frozenset[str]], note: Callable[[str], None], hopeful: bool) -> None:
         def look(rows: Rows) -> tuple[Rows, dict[int, frozenset[str]]]:
-            return rows, {at: csv_types.kinds_of(rows.batch[at], candidates[at]) for at in candidates}
+            return rows, {at: csv_types.Column(rows.batch[at]).kinds(candidates[at]) for at in candidates}
 
         first_cause, bad, count = "", 0, 0
         for rows, found in self._cells.map(look):
             first_cause = first_cause or next(iter(rows.bad.values()), "")
             bad, count = bad + len(rows.bad), count + len(rows.lines)
             for at, kinds in found.items():
-                if kinds == {"text"} != candidates[at] and (row := csv_types.odd_one(rows.batch[at])) is not None:
+                column = csv_types.Column(rows.batch[at])
+                if kinds == {"text"} != candidates[at] and (row := column.odd_one()) is not None:
                     cell = rows.batch[at][row].as_py()[:40]
                     note(f"the column {self.names[at]!r} is text, not numbers: line {rows.lines[row]} has {cell!r}")
                 candidates[at] &= kinds
@@ -182,8 +179,9 @@ class CsvTable:
             )
 
     def _convert(self, rows: Rows) -> Rows:
+        cells = [csv_types.Column(each) for each in rows.batch.columns]
         for at, kinds in self._hoped.items():
-            if min(kinds, key=csv_types.KINDS.index) not in csv_types.kinds_of(rows.batch[at], kinds):
+            if min(kinds, key=csv_types.KINDS.index) not in cells[at].kinds(kinds):
                 raise SchemaChanged
-        columns = {self.names[at]: csv_types.convert(rows.batch[at], kind) for at, kind in self._kinds.items()}
+        columns = {self.names[at]: cells[at].convert(kind) for at, kind in self._kinds.items()}
         return rows._replace(batch=pa.RecordBatch.from_pydict(columns))

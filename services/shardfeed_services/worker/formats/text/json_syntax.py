@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from shardfeed_services.worker.index.byte_search import find
+from shardfeed_services.worker.index.byte_search import find, step
 
 MAX_NESTING = 60
 MOST_ITEMS = 1 << 16
@@ -38,23 +38,21 @@ _SPACE, _ESCAPE, _HEX = (
 
 _Function = TypeVar("_Function")
 _compiled: Callable[[_Function], _Function] = numba.njit(nogil=True, cache=True)
-# These allocate nothing, and counting references to `data` would cost more than their work.
-_step: Callable[[_Function], _Function] = numba.njit(nogil=True, cache=True, _nrt=False)
 
 
-@_step
+@step
 def _byte(data: Any, at: int, end: int) -> int:
     return int(data[np.uint64(at)]) if at < end else 0
 
 
-@_step
+@step
 def _after_space(data: Any, at: int, end: int) -> int:
     while _SPACE[_byte(data, at, end)]:
         at += 1
     return at
 
 
-@_step
+@step
 def _after_digits(data: Any, at: int, end: int) -> int:
     """-1 if there is none."""
     start = at
@@ -63,7 +61,7 @@ def _after_digits(data: Any, at: int, end: int) -> int:
     return at if at > start else -1
 
 
-@_step
+@step
 def _string(data: Any, at: int, end: int) -> tuple[int, int]:
     """Where it ends and its signature, which is 0 if it is broken. The same holds for the other kinds of value."""
     kind = STRING
@@ -82,7 +80,7 @@ def _string(data: Any, at: int, end: int) -> tuple[int, int]:
         at += 2
 
 
-@_step
+@step
 def _scalar(data: Any, at: int, end: int) -> tuple[int, int]:
     first = at + (_byte(data, at, end) == _MINUS)
     stop = first + 1 if _byte(data, first, end) == _ZERO else _after_digits(data, first, end)
@@ -108,7 +106,7 @@ def _scalar(data: Any, at: int, end: int) -> tuple[int, int]:
     return (stop, kind) if stop >= 0 else (at, 0)
 
 
-@_step
+@step
 def _key(data: Any, at: int, end: int) -> tuple[int, int]:
     """Where a member's key ends, and where its value starts, or -1."""
     if _byte(data, at, end) != _QUOTE:
@@ -118,7 +116,7 @@ def _key(data: Any, at: int, end: int) -> tuple[int, int]:
     return stop, _after_space(data, at + 1, end) if kind and _byte(data, at, end) == _COLON else -1
 
 
-@_step
+@step
 def _value(data: Any, at: int, end: int) -> tuple[int, int]:
     """Any value. The signature is -1 if it is nested too deep."""
     signature = depth = objects = 0  # `objects` has a bit for each open bracket, the innermost lowest
@@ -156,7 +154,7 @@ def _value(data: Any, at: int, end: int) -> tuple[int, int]:
             return at, signature
 
 
-@_step
+@step
 def _object(data: Any, at: int, end: int, row: int, found: Any, count: int, most: int) -> tuple[int, int]:
     """Appends an object's members to `found`. Gives the new count, and a verdict."""
     at = _after_space(data, at, end)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, LimitError
+from shardfeed_services.worker.formats.tables.arrays import numbers_of, strings_from
 from shardfeed_services.worker.formats.text import json_syntax as syntax
 from shardfeed_services.worker.formats.text.blocks import Places, Rows, SchemaChanged, in_parallel
 from shardfeed_services.worker.formats.text.json_records import Block, blocks
@@ -202,7 +203,7 @@ class JsonTable:
                 escaped[values[:, syntax.ROW]] = values[:, syntax.SIGNATURE] & syntax.ESCAPED
                 starts, ends = starts + present, ends - present
             text, bounds = unescape(block.data, starts, ends, escaped)
-            arrays[column] = _strings(pa.large_string(), present, bounds, text)
+            arrays[column] = strings_from(text, bounds, present)
             places[column] = Places(block.offset + starts, ends - starts)
         return Rows(pa.RecordBatch.from_pydict(arrays), parsed.lines, parsed.bad, places)
 
@@ -217,10 +218,11 @@ def _spans(values: Ints) -> tuple[Ints, Ints]:
 
 def _by_key(data: Array, found: Ints, most: int) -> dict[str, Ints] | None:
     """Members by key, in order of first use; None if there are too many. Of a key that an object repeats, the last."""
-    hashes = pa.array(found[:, syntax.KEY_HASH]).dictionary_encode()
+    keys = pa.py_buffer(found[:, syntax.KEY_HASH].copy())
+    hashes = pa.Array.from_buffers(pa.int64(), len(found), [None, keys]).dictionary_encode()
     if len(hashes.dictionary) > most:
         return None
-    codes = hashes.indices.to_numpy().astype(np.uint16)
+    codes = numbers_of(hashes.indices).astype(np.uint16)
     spellings: dict[str, list[Ints]] = {}
     for rows in np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum())[:-1]:
         key = json.loads(data[found[rows[0], syntax.KEY_START] : found[rows[0], syntax.KEY_END]].tobytes())
@@ -234,16 +236,11 @@ def _by_key(data: Array, found: Ints, most: int) -> dict[str, Ints] | None:
 
 def _not_utf8(data: Array, starts: Ints, ends: Ints) -> list[int]:
     try:
-        _strings(pa.large_string(), np.ones(1, np.bool_), np.array([0, len(data)]), data).validate(full=True)
+        strings_from(data, np.array([0, len(data)])).validate(full=True)
     except pa.ArrowInvalid:
         records = (data[start:end].tobytes() for start, end in zip(starts, ends, strict=True))
         return [row for row, each in enumerate(records) if each.decode(errors="ignore").encode() != each]
     return []
-
-
-def _strings(kind: Any, present: Array, bounds: Array, text: Array) -> Any:
-    buffers = (np.packbits(present, bitorder="little"), bounds, text)
-    return pa.Array.from_buffers(kind, len(present), [pa.py_buffer(each) for each in buffers])
 
 
 def _numbers(data: Array, starts: Ints, ends: Ints, kind: Any) -> Any:
@@ -251,7 +248,7 @@ def _numbers(data: Array, starts: Ints, ends: Ints, kind: Any) -> Any:
     while pa.types.is_list(kind):
         kind, rank = kind.value_type, rank + 1
     text, bounds, depths, firsts = syntax.leaves(data, starts, ends, rank)
-    array = _strings(pa.string(), np.diff(bounds) > 0, bounds, text)
+    array = strings_from(text, bounds, np.diff(bounds) > 0)
     array = pa.nulls(len(array)) if pa.types.is_null(kind) else array.cast(kind)
     for depth in reversed(range(rank)):
         offsets = np.append(firsts[depths == depth], len(array)).astype(np.int32)
