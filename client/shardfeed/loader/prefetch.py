@@ -18,6 +18,8 @@ DEPTH = 4
 # Steps are fetched several at a time, so that a request's fixed cost is shared by about this much data.
 # With 8 MiB, that cost was half of all the work.
 _CHUNK_BYTES = 32 << 20
+# Each string is a new object. In smaller chunks they reuse freed memory, and fresh pages cost more than the requests.
+_TEXT_WEIGHT = 4
 CHUNK_STEPS = 128
 _CHUNK_ROWS = 1 << 15
 # A user's code may take long over few bytes, and each request has a deadline.
@@ -185,5 +187,8 @@ class Prefetcher:
 
 
 def _size(batch: Batch) -> int:
-    """That of its arrays, with their padding."""
-    return sum(value.nbytes for value in batch.values() if not isinstance(value, list))
+    """That of its arrays, with their padding, and the weight of its text."""
+    return sum(
+        _TEXT_WEIGHT * sum(len(it) for it in value if isinstance(it, str)) if isinstance(value, list) else value.nbytes
+        for value in batch.values()
+    )
