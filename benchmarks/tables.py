@@ -1,7 +1,8 @@
 """Rows/s from the path of a JSONL or CSV file to the end of a first shuffled epoch, beside Hugging Face `datasets`.
 
 Each round is a new process with an empty cache or home. Imports are not timed. Shardfeed's time includes starting its
-cluster, and `shardfeed-running` leaves that out. The sum of every batch's ids and text lengths is checked.
+cluster, and `shardfeed-running` leaves that out. The sum of every batch's ids and text lengths is checked. Both first
+read a small file, untimed, so that what is compiled once after an installation is not measured.
 """
 
 import csv
@@ -20,7 +21,7 @@ from benchmarks.race import Result
 from benchmarks.report import Target
 
 BATCH_SIZE = 256
-ROWS = 400_000
+ROWS, FEWEST_ROWS = 400_000, 1000
 TARGETS = dict.fromkeys(["shardfeed", "shardfeed-running"], Target(["datasets"], 2))
 # How `datasets` shuffles: by an index over its Arrow file, by rewriting that file, or over a copy in memory.
 PEER_VARIANTS = ["indices", "flattened", "in-memory"]
@@ -71,15 +72,19 @@ def peer(path: Path, scratch: str, variant: str) -> tuple[int, dict[str, float]]
     return total, {"datasets": time.perf_counter() - start}
 
 
+def in_new_process(run, path: Path, variant: str) -> tuple[int, dict[str, float]]:
+    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with tempfile.TemporaryDirectory(dir=path.parents[1]) as scratch, fresh:
+        return fresh.submit(run, path, scratch, variant).result()
+
+
 def measure(path: Path, count: int, rounds: int) -> dict[str, Result]:
     """The peer goes on with whichever variant was fastest in the first round."""
     results: dict[tuple[str, str], Result] = {}
     entries = [(ours, ""), *((peer, each) for each in PEER_VARIANTS)]
     for _ in range(rounds):
         for run, variant in entries:
-            fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-            with tempfile.TemporaryDirectory(dir=path.parents[1]) as scratch, fresh:
-                total, seconds = fresh.submit(run, path, scratch, variant).result()
+            total, seconds = in_new_process(run, path, variant)
             for name, each in seconds.items():
                 result = results.setdefault((name, variant), Result(variant))
                 result.rounds.append({"rate": count / each})
@@ -92,10 +97,13 @@ def measure(path: Path, count: int, rounds: int) -> dict[str, Result]:
 
 def main() -> None:
     options = command.parser(__doc__, seconds=0, rounds=1, workload=["jsonl", "csv"]).parse_args()
-    count = max(int(ROWS * options.scale), 1000)
+    count = max(int(ROWS * options.scale), FEWEST_ROWS)
     with command.recorded("tables", options) as rows:
         folder = files.once(options.data / f"tables-{count}", lambda folder: write(folder, count))
+        small = files.once(options.data / f"tables-{FEWEST_ROWS}", lambda folder: write(folder, FEWEST_ROWS))
         for name in options.workload:
+            for run in (ours, peer):
+                in_new_process(run, small / f"data.{name}", PEER_VARIANTS[0])
             page_cache.fill([folder / f"data.{name}"])
             rows += report.compare(name, measure(folder / f"data.{name}", count, options.rounds), TARGETS)
         report.print_table(rows)
