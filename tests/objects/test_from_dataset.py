@@ -269,3 +269,14 @@ def test_what_is_no_dataset_is_refused_with_the_reason(feed, adopt):
         feed.from_dataset([])
     with pytest.raises(ValueError, match=r"item\['tags'\] is a set"):
         adopt(lambda i: {"tags": {i}})
+
+
+def test_quick_items_that_draw_are_seeded_one_by_one(adopt):
+    def item(i):
+        return random.random(), np.random.rand() if i % 1000 == 999 else 0.0
+
+    for samples in epoch(adopt(item, 3000), 500, collate_fn=lambda samples: samples):
+        for index, seed, found in zip(samples.ids.tolist(), samples.seeds.tolist(), samples, strict=True):
+            random.seed(seed)
+            np.random.seed(seed)
+            assert found == item(index)

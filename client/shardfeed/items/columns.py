@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +10,12 @@ import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.items import leaves
+from shardfeed.items.alike import pack_all, stacked
 from shardfeed.items.form import FRAME, WHOLE
 from shardfeed.items.packed import ABSENT, PACKED, Misfit, Path, pack
 from shardfeed.v1.dataset_pb2 import Field
 
 _ADVICE = "Make __getitem__ give one form, or pass collate_fn and no transform, which takes items of any form"
-_DTYPE = operator.attrgetter("dtype")
 
 
 class _Place(NamedTuple):
@@ -73,9 +72,11 @@ class Splitter:
         return {name: [row[name] for row in rows] for name in self._places}
 
     def _column(self, place: _Place, values: list[Any]) -> Array | list[Any]:
-        stacked = _stacked(values) if place.kind == Field.ARRAY else None
-        if stacked is not None and (stacked.dtype, stacked.ndim - 1) == (place.dtype, len(place.shape)):
-            return stacked
+        if place.packed and place.name != FRAME:
+            return pack_all(values)
+        block = stacked(values) if place.kind == Field.ARRAY else None
+        if block is not None and (block.dtype, block.ndim - 1) == (place.dtype, len(place.shape)):
+            return block
         return [self._value(place, value) for value in values]
 
     def _value(self, place: _Place, value: Any) -> Array | str | bytes:
@@ -90,24 +91,6 @@ class Splitter:
         else:
             expected = "str" if place.kind == Field.TEXT else "bytes"
         raise Misfit(f"{_named(place.path)} is {_described(value)}, but in the first items it is {expected}. {_ADVICE}")
-
-
-def _stacked(values: list[Any]) -> Array | None:
-    """The values as one array, if they are small, and of one type, dtype and shape."""
-    first, types = values[0], set(map(type, values))
-    if len(types) > 1:
-        return None
-    if isinstance(first, int | float | np.generic):
-        return np.array(values)
-    is_array = isinstance(first, np.ndarray)
-    if not (is_array or leaves.is_tensor(first)) or not 0 < first.nbytes <= 1 << 15:
-        return None
-    if len(set(map(_DTYPE, values))) > 1:
-        return None
-    try:
-        return np.array(values) if is_array else leaves.to_array(sys.modules["torch"].stack(values))
-    except (ValueError, RuntimeError):  # their shapes differ
-        return None
 
 
 def _fitted(place: _Place, value: Any) -> Array | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardfeed.items.columns import Splitter
@@ -36,3 +36,7 @@ class Getter:
         numbers, together = column.tolist(), getattr(self._dataset, "__getitems__", None)
         items = together(numbers) if together else map(self._dataset.__getitem__, numbers)
         return self._splitter.many(list(items))
+
+    def each(self, numbers: Iterable[int]) -> dict[str, Any]:
+        """As `many`, but it takes each number just before it makes that item, so that the caller can seed it."""
+        return self._splitter.many(list(map(self._dataset.__getitem__, numbers)))

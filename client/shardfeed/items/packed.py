@@ -25,7 +25,7 @@ PACKED = "item"
 """The `Field.given_as` of such bytes."""
 
 _PLAIN = frozenset((int, float, str, bool, type(None)))
-_ALIGNMENT = 16
+ALIGNMENT = 16
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -37,7 +37,7 @@ def pack(item: Any, holes: Mapping[Path, str] | None = None) -> bytes:
     """`holes` names the values to leave out, since they travel as fields."""
     packer = _Packer(holes or {})
     tree = _encode(packer.node(item, ())).encode()
-    tree += b" " * (-(8 + len(tree)) % _ALIGNMENT)
+    tree += b" " * (-(8 + len(tree)) % ALIGNMENT)
     return b"".join([len(tree).to_bytes(8, "little"), tree, *packer.pieces])
 
 
@@ -57,19 +57,25 @@ class _Packer:
         self.pieces: list[Any] = []
         self._size = 0
 
-    def node(self, value: Any, path: Path) -> Any:
+    def node(self, value: Any, path: Path, in_memory: bool = True) -> Any:
+        """Numbers outside lists go with the arrays, so that items which are alike have one tree."""
         if path in self._holes:
             return {"field": [self._holes[path], leaves.details_of(value) if leaves.is_tensor(value) else {}]}
+        if in_memory and (type(value) is float or (type(value) is int and -(2**63) <= value < 2**63)):
+            return {"number": self._put(np.array(value))}
         if type(value) in _PLAIN:
             return value
         if isinstance(value, list | tuple):
-            plain = not self._holes and _PLAIN.issuperset(map(type, value))
-            nodes = list(value) if plain else [self.node(each, (*path, at)) for at, each in enumerate(value)]
+            in_memory = in_memory and isinstance(value, tuple)
+            plain = not (in_memory or self._holes) and _PLAIN.issuperset(map(type, value))
+            nodes = list(value) if plain else [self.node(each, (*path, at), in_memory) for at, each in enumerate(value)]
             if hasattr(value, "_fields"):
                 return {"named": [type(value).__name__, value._fields, nodes]}
             return nodes if isinstance(value, list) else {"tuple": nodes}
         if isinstance(value, Mapping):
-            return {"dict": [[self.node(key, (ABSENT,)), self.node(it, (*path, key))] for key, it in value.items()]}
+            keys = [self.node(key, (ABSENT,), in_memory=False) for key in value]
+            nodes = [self.node(each, (*path, key), in_memory) for key, each in value.items()]
+            return {"dict": list(zip(keys, nodes, strict=True))}
         if (kind := leaves.kind_of(value)) is not None:
             return self._leaf(value, kind, path)
         if isinstance(value, bytes | bytearray):
@@ -94,7 +100,7 @@ class _Packer:
         return {"array": [self._put(array), kind, leaves.details_of(value) if kind.startswith(leaves.TV_TENSOR) else 0]}
 
     def _put(self, array: Array) -> list[Any]:
-        start, gap = self._size, -array.nbytes % _ALIGNMENT
+        start, gap = self._size, -array.nbytes % ALIGNMENT
         self.pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), bytes(gap)]
         self._size += array.nbytes + gap
         return [array.dtype.str, array.shape, start]
@@ -126,6 +132,8 @@ def _value(node: Any, memory: Array, fill: Callable[[str, dict[str, Any]], Any] 
         case "named":
             values, fields = _value(body[2], memory, fill), tuple(body[1])
             return _named(body[0], fields)(*values) if len(values) == len(fields) else tuple(values)
+        case "number":
+            return _array(memory, *body).item()
         case "scalar":
             return _array(memory, *body)[()]
         case "bytes":

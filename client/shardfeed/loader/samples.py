@@ -13,6 +13,7 @@ from shardfeed.arrays import Ints
 from shardfeed.batch import Batch
 from shardfeed.hashing import derive
 from shardfeed.items import leaves
+from shardfeed.items.alike import unpack_all
 from shardfeed.items.form import FRAME, WHOLE, with_field
 from shardfeed.items.packed import ABSENT, unpack
 from shardfeed.order.options import Order
@@ -64,7 +65,7 @@ class Unbatcher:
         if not self._keep_filler:  # every rank takes every step, so one row stays
             rows = rows[batch.valid] if batch.valid.any() else rows[:1]
         if self._frame == WHOLE:
-            return Samples(map(unpack, map(batch[WHOLE].__getitem__, rows.tolist())), batch, rows)
+            return Samples(unpack_all(list(map(batch[WHOLE].__getitem__, rows.tolist()))), batch, rows)
         return Samples((self._sample(batch, row) for row in rows.tolist()), batch, rows)
 
     def _sample(self, batch: Batch, row: int) -> Any:

@@ -4,17 +4,21 @@ Seeding three generators takes longer than a light function does. So for quick r
 function has been seen to use are seeded. The others are watched, and if one is used the handful is run again.
 
 A Map's function may have a method `many`, which takes a dict of columns and returns one. It stands in for the calls
-for each row for as long as it draws from no generator, once it has given the same values as they did.
+for each row for as long as it draws from no generator, once it has given the same values as they did. A dataset
+object that draws has `each` for that, which is seeded item by item.
 """
 
 from __future__ import annotations
 
+import gc
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 from google.protobuf.json_format import MessageToDict
 
 from shardfeed.items import leaves
@@ -65,6 +69,18 @@ def answer(shared: SharedArrays, message: bytes, code: bytes | None, *handful: A
     return "values", [collector.put(shared) for collector in collectors], list(bad.items())
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Holding thousands of items at once would set off collections, each of which walks all that torch imports."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _find(digest: str, code: bytes | None) -> Loaded | None:
     if digest not in _loaded:
         if code is None:
@@ -96,7 +112,9 @@ class _Handful:
     ) -> None:
         self._loaded, self._outputs, self._is_map, self._seeds = loaded, function.outputs, is_map, seeds
         self._function = loaded.function.making(function) if function.HasField("items") else loaded.function
-        self._key = tuple(function.item_fields)
+        self._is_object = function.HasField("items")
+        self._draws = set(loaded.draws) if self._is_object else set()
+        self._key = (*function.item_fields, *sorted(self._draws))
         self._inputs = inputs
         self._names = [name for name, _, _ in inputs]
         self._converters = [converter(kind, given_as) for _, kind, given_as in inputs]
@@ -137,11 +155,10 @@ class _Handful:
     def _together(self) -> list[Collector] | None:
         """None if `many` fails, so that the calls for each row can tell which is to blame."""
         collectors: list[Collector] | None = list(map(Collector, self._outputs))
-        with _generators.watching((), self._seeds[0]) as used:
+        with _generators.watching(self._draws, self._seeds[0]) as used, _no_collection():
             try:
-                made = self._function.many(
-                    dict(zip(self._names, map(self._whole, range(len(self._names))), strict=True))
-                )
+                columns = dict(zip(self._names, map(self._whole, range(len(self._names))), strict=True))
+                made = self._function.each(self._seeding()) if self._draws else self._function.many(columns)
                 for collector in collectors or ():
                     collector.take_all(made[collector.name])
                 if len(made) != len(self._outputs) or {*map(len, collectors or ())} != {len(self._seeds)}:
@@ -150,7 +167,18 @@ class _Handful:
                 collectors = None
         if used:
             self._loaded.many_agrees[self._key] = False
+            self._loaded.draws |= used
         return None if _generators.refresh() or used else collectors
+
+    def _seeding(self) -> Iterator[int]:
+        """A dataset object's numbers. As each is taken, the generators that the object uses are seeded for it."""
+        seeders, generators = _generators.seeders(self._draws), _generators
+        for seed, number in zip(self._seeds, np.asarray(self._columns[0]).tolist(), strict=True):
+            generators.seed = seed
+            generators.calls += 1
+            for seeder in seeders:
+                seeder(seed)
+            yield number
 
     def _whole(self, number: int) -> Any:
         tickets, (_, kind, given_as) = self._tickets[number], self._inputs[number]

@@ -134,6 +134,9 @@ class Collector:
 
     def take_all(self, values: Any) -> None:
         """In place of `add`: a list of all the values, or an array or tensor whose rows they are."""
+        if self._field.kind == Field.BYTES and {bytes}.issuperset(map(type, values)):
+            self._pieces, self._shapes = list(values), [(len(value),) for value in values]
+            return
         if isinstance(values, list | tuple):
             if not self._numbers.issuperset(map(type, values)):
                 for value in values:
