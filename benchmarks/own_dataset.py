@@ -26,7 +26,7 @@ from benchmarks.report import Figure, Target
 
 # By workload: the batch size, the samples, and the ratio to reach.
 WORKLOADS = {"heavy": (32, 1024, 1.0), "light": (256, 400_000, 2.0), "light-random": (256, 400_000, 1.0)}
-_STEP_SECONDS = 0.02
+_STEP_SECONDS = 0.05
 
 
 class Photos(torch.utils.data.Dataset):

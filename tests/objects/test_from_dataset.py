@@ -12,6 +12,7 @@ from PIL import Image
 
 import shardfeed
 from shardfeed import transforms as T
+from tests.support.cluster import wait_until
 
 
 @pytest.fixture
@@ -280,3 +281,19 @@ def test_quick_items_that_draw_are_seeded_one_by_one(adopt):
             random.seed(seed)
             np.random.seed(seed)
             assert found == item(index)
+
+
+def test_the_next_epoch_is_made_before_it_is_asked_for(adopt, tmp_path):
+    def noting(name):
+        def item(i):
+            drawn = random.random()
+            with (tmp_path / name).open("a") as file:
+                file.write(f"{drawn}\n")
+            return i, drawn
+
+        return adopt(item)
+
+    coming = {str(value) for value in epoch(noting("alone"), 4, epoch=1)[0]["1"].tolist()}
+    with noting("ahead").loader(4, shuffle=False, epoch=0) as loader:
+        assert len(list(loader)) == 3
+        wait_until(lambda: coming <= set((tmp_path / "ahead").read_text().split()), "epoch 1 to be read ahead")
