@@ -81,5 +81,5 @@ def test_the_package_is_light_and_its_names_are_few():
     assert not heavy & set(loaded)
     assert {name for name in shardfeed.__all__ if not name.endswith("Error")} == {
         *("Batch", "Dataset", "Feed", "Loader", "Stats"),
-        *("connect", "local", "mix", "transforms", "zip"),
+        *("concat", "connect", "local", "mix", "transforms", "zip"),
     }
