@@ -19,6 +19,7 @@ from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed.v1.catalog_pb2 import ScanRequest
 from shardfeed_services.merging import dataset_fingerprint, merge_fields
 from shardfeed_services.worker.catalog.service import Catalog
+from shardfeed_services.worker.index import escapes
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.index.records import Bad
 from shardfeed_services.worker.storage.roots import Roots
@@ -121,8 +122,10 @@ def read_field(index: Index, name: str, ids: Sequence[int] | None = None) -> lis
                 .astype(field.dtype)
                 .reshape(tuple(shape))
             )
-        elif (escaped := index.escaped(name, np.array([id]))) is not None and escaped[0]:
+        elif (kinds := index.escapes(name, np.array([id]))) is not None and kinds[0] == escapes.JSON:
             values.append(json.loads(b'"%s"' % data))
+        elif kinds is not None and kinds[0] == escapes.CSV and data.startswith(b'"'):
+            values.append(data[1:].replace(b'""', b'"').decode())
         elif field.kind == pb.Field.IMAGES:
             values.append(image_lists.unpack(data))
         elif field.encoding == "JSON" and data == b"null":

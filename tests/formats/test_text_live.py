@@ -11,7 +11,7 @@ import pytest
 import shardfeed
 from shardfeed.errors import DataError
 
-ROWS = [{"id": id, "text": f'{id}: "caf\u00e9"\n\U0001f600\\n' if id % 3 else f"plain {id}"} for id in range(24)]
+ROWS = [{"id": id, "text": f'{id}: "caf\u00e9"\n\U0001f600\\n' * 9 if id % 3 else f"plain {id}"} for id in range(24)]
 CHAT = [{"role": "user", "content": 'Say "hi"\n'}, {"role": "assistant", "content": "hi"}]
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Field(_message.Message):
-    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding", "upright", "null_count", "empty_lists", "json_nulls", "hidden", "escaped", "given_as", "only_fill")
+    __slots__ = ("name", "kind", "dtype", "shape", "channels_last", "bgr", "classes", "total_bytes", "bad_count", "encoding", "upright", "null_count", "empty_lists", "json_nulls", "hidden", "escaped", "given_as", "only_fill", "quoted")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ARRAY: _ClassVar[Field.Kind]
@@ -39,6 +39,7 @@ class Field(_message.Message):
     ESCAPED_FIELD_NUMBER: _ClassVar[int]
     GIVEN_AS_FIELD_NUMBER: _ClassVar[int]
     ONLY_FILL_FIELD_NUMBER: _ClassVar[int]
+    QUOTED_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: Field.Kind
     dtype: str
@@ -57,7 +58,8 @@ class Field(_message.Message):
     escaped: bool
     given_as: str
     only_fill: bool
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ..., upright: bool = ..., null_count: _Optional[int] = ..., empty_lists: bool = ..., json_nulls: _Optional[int] = ..., hidden: bool = ..., escaped: bool = ..., given_as: _Optional[str] = ..., only_fill: bool = ...) -> None: ...
+    quoted: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[Field.Kind, str]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., channels_last: bool = ..., bgr: bool = ..., classes: _Optional[_Iterable[str]] = ..., total_bytes: _Optional[int] = ..., bad_count: _Optional[int] = ..., encoding: _Optional[str] = ..., upright: bool = ..., null_count: _Optional[int] = ..., empty_lists: bool = ..., json_nulls: _Optional[int] = ..., hidden: bool = ..., escaped: bool = ..., given_as: _Optional[str] = ..., only_fill: bool = ..., quoted: bool = ...) -> None: ...
 
 class ItemSource(_message.Message):
     __slots__ = ("digest", "name", "fields", "paths")

@@ -14,8 +14,10 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from shardfeed.arrays import Ints
+from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.index.blobs import CHUNK_BYTES, read_part
 from shardfeed_services.worker.index.columns import CHUNK_ROWS, Column, Run
+from shardfeed_services.worker.index.escapes import escapes_of, unescape
 from shardfeed_services.worker.index.source_index import SourceIndex
 from shardfeed_services.worker.storage.files import open_file
 
@@ -29,25 +31,34 @@ def fingerprint(index: SourceIndex, everything: bool = False) -> tuple[str, bool
     """A hash of the schema, keys, shapes, stored values and located bytes; and whether it covers all of those bytes.
 
     Options enter through their effect on these, so one that only names a path does not. With `everything`, it
-    covers them at any size.
+    covers them at any size. Text that was hashed as it was scanned is always covered, and without its escapes.
     """
     source, entry = index.source, index.entry
     values = {field.name: entry.manifest["owned"][~index.values_file(field.name)] for field in source.fields}
     kept = {name: entry.size(part) for name, part in values.items()}
-    whole = everything or sum(field.total_bytes - kept[field.name] for field in source.fields) <= WHOLE_BYTES
+    texts = {name: each["text"] for name, each in entry.manifest["fields"].items() if "text" in each}
+    is_long = sum(size for size, _ in texts.values()) > WHOLE_BYTES
+    located = sum(field.total_bytes - kept[field.name] for field in source.fields if field.name not in texts)
+    whole = everything or located <= WHOLE_BYTES
     digest = hashlib.sha256(f"{source.count} {len(index.keys)}".encode())
     _hash_changes(digest.update, _lengths(index.keys.ends))
     digest.update(index.keys.data)
     for field in sorted(source.fields, key=lambda field: field.name):
         schema = [field.name, field.kind, field.dtype, [*field.shape], field.channels_last, field.bgr, [*field.classes]]
         digest.update(json.dumps(schema).encode())
+        if is_long and field.name in texts:
+            digest.update(texts[field.name][1])
+            continue
+        if field.escaped:
+            _hash_unescaped(digest.update, index, field)
+            continue
         columns = index.field(field.name)
         for column in (columns.sizes, *columns.dims):
             _hash_changes(digest.update, column.pieces())
         for data in read_part(entry.folder, values[field.name]):
             digest.update(data)
         if field.total_bytes > kept[field.name]:
-            for rows in Run(source.count, 0, 1).chunks() if whole else [_spaced(source.count)]:
+            for rows in Run(source.count, 0, 1).chunks() if whole or field.name in texts else [_spaced(source.count)]:
                 _hash_located(digest.update, index, field.name, rows)
     return digest.hexdigest()[:32], whole
 
@@ -79,6 +90,24 @@ def _hash_changes(update: Update, pieces: Iterable[Ints | Run]) -> None:
             update(np.stack([changes + row, values[changes]], axis=1).astype("<i8").tobytes())
             row, last = row + len(values), int(values[-1])
     update(b"end")
+
+
+def _hash_unescaped(update: Update, index: SourceIndex, field: Field) -> None:
+    """As if the values were stored. They take no more than `WHOLE_BYTES`."""
+    texts = []
+
+    def plain_sizes(rows: Ints) -> Ints:
+        parts: list[bytes | memoryview] = []
+        _hash_located(parts.append, index, field.name, rows)
+        sizes = index.field(field.name).sizes.take(rows)
+        ends, escapes = sizes.clip(0).cumsum(), np.full(len(rows), escapes_of(field), np.uint8)
+        text, bounds = unescape(np.frombuffer(b"".join(parts), np.uint8), ends - sizes.clip(0), ends, escapes)
+        texts.append(text)
+        return np.where(sizes < 0, sizes, np.diff(bounds))
+
+    _hash_changes(update, map(plain_sizes, Run(index.source.count, 0, 1).chunks()))
+    for text in texts:
+        update(text.data)
 
 
 def _hash_located(update: Update, index: SourceIndex, field: str, rows: Ints) -> None:

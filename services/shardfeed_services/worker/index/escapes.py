@@ -1,4 +1,4 @@
-"""Turns what stands between the quotes of JSON strings into UTF-8, without the GIL."""
+"""Turns what stands between the quotes of JSON strings or CSV cells into UTF-8, without the GIL."""
 
 from __future__ import annotations
 
@@ -7,11 +7,20 @@ from typing import Any
 import numba
 import numpy as np
 
+from shardfeed.v1.dataset_pb2 import Field
 from shardfeed_services.worker.index.byte_search import copy_until, step
 
-_BACKSLASH, _U = b"\\u"
+PLAIN, JSON, CSV = range(3)
+"""How a value is escaped. With CSV, one that holds quotes may start with its opening quote, and then has them twice."""
+
+_BACKSLASH, _U, _QUOTE = b'\\u"'
 _MEANINGS = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 _REPLACEMENT = 0xFFFD
+
+
+def escapes_of(field: Field) -> int:
+    """Those of a source's field."""
+    return PLAIN if not field.escaped else CSV if field.quoted else JSON
 
 
 @step
@@ -23,8 +32,8 @@ def _hex(data: Any, at: int) -> int:
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def unescape(data: Any, starts: Any, ends: Any, escaped: Any) -> Any:
-    """These stretches of `data` end to end, and their bounds. Those that are not `escaped` are only copied.
+def unescape(data: Any, starts: Any, ends: Any, escapes: Any) -> Any:
+    """These stretches of `data` end to end, and their bounds. `escapes` has a byte for each.
 
     Half of a surrogate pair becomes U+FFFD. Any bytes are safe: no stretch grows, and none is read past its end.
     """
@@ -35,12 +44,14 @@ def unescape(data: Any, starts: Any, ends: Any, escaped: Any) -> Any:
     size = bounds[0] = 0
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
+        is_json, doubled = escapes[row] == JSON, int(escapes[row] == CSV and at < end and data[at] == _QUOTE)
+        at += doubled
         while at < end:
-            count = copy_until(data, at, end, _BACKSLASH, 0, text, size)
+            count = copy_until(data, at, end, _BACKSLASH if is_json else _QUOTE, 0, text, size)
             at, size = at + count, size + count
-            if at < end and not escaped[row]:
-                text[size] = _BACKSLASH
-                at, size = at + 1, size + 1
+            if at < end and not is_json:
+                text[size] = _QUOTE
+                at, size = at + 1 + doubled, size + 1
                 continue
             if at + 2 > end:
                 break

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike
 
 from shardfeed.arrays import Array, Bools, Ints
@@ -55,6 +56,8 @@ class FieldWriter:
         self._files, self._offsets, self._sizes, self._bad_rows = (ColumnWriter(tables) for _ in range(4))
         self._dims = [ColumnWriter(tables) for _ in self._declared]
         self._causes = StringsWriter(tables)
+        self._text_bytes = 0
+        self._text_hashes: list[xxhash.xxh3_128] = []
 
     def locate_one(self, file: int, offset: int, size: int | None = None, shape: Sequence[int] | None = None) -> None:
         """One sample lies at `offset` in the file of this number. See `locate` for `size` and `shape`."""
@@ -161,6 +164,13 @@ class FieldWriter:
             self._count_bad(NULL, self.count + int(nulls.argmax()), int(nulls.sum()))
         self._add_many(np.where(located, file, self._values_file), offsets, np.where(nulls, BAD, spans), dims)
 
+    def hash_text(self, text: Array, sizes: Ints) -> None:
+        """Takes the next values as they are served, for the fingerprint. It must be given all of them, or none."""
+        self._text_hashes = self._text_hashes or [xxhash.xxh3_128(), xxhash.xxh3_128()]
+        for digest, data in zip(self._text_hashes, (sizes.astype("<i8"), text), strict=True):
+            digest.update(as_bytes(data))
+        self._text_bytes += len(text)
+
     def to_float(self) -> None:
         """Turns an int64 field, all of whose values are stored, into a float64 one."""
         integers, self._values = self._values, self._tables.new_blob()
@@ -179,7 +189,8 @@ class FieldWriter:
         self.field.total_bytes, self.field.bad_count = self._total, self.bad_count
         self.field.null_count = self.null_count
         self.field.shape[:] = self._declared if self._seen is None else self._seen
-        return {
+        text = {"text": [self._text_bytes, b"".join(each.digest() for each in self._text_hashes)]}
+        return (text if self._text_hashes else {}) | {
             "values": self._values_file,
             "columns": [column.finish() for column in self._columns],
             "bad_rows": self._bad_rows.finish(),

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.arrays import Bools, Ints
+from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import UnavailableError
 from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.index.columns import Strings
 from shardfeed_services.worker.index.entries import Entry
+from shardfeed_services.worker.index.escapes import escapes_of
 from shardfeed_services.worker.index.files import Files
 from shardfeed_services.worker.index.guard import FileGuard, OwnPart
 from shardfeed_services.worker.index.inputs import base_of
@@ -70,7 +71,8 @@ class Index:
         }
         self._escaped = {
             field.name: np.array(
-                [any(it.escaped for it in each.fields if it.name == field.name) for each in dataset.sources]
+                [sum(escapes_of(it) for it in each.fields if it.name == field.name) for each in dataset.sources],
+                np.uint8,
             )
             for field in dataset.fields
             if field.escaped
@@ -167,8 +169,8 @@ class Index:
         starts, dtypes = self._dtypes[field]
         return dtypes[starts.searchsorted(self._rows(ids), "right") - 1]
 
-    def escaped(self, field: str, ids: Ints) -> Bools | None:
-        """Which samples lie in their files with JSON's escapes, or None if none of the field's do."""
+    def escapes(self, field: str, ids: Ints) -> Array | None:
+        """How each sample is escaped in its file, or None if none of the field's is."""
         return self._escaped[field][self._ends.searchsorted(ids, "right")] if field in self._escaped else None
 
     def source_path(self, id: int) -> str:

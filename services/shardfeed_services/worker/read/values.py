@@ -87,7 +87,7 @@ class StoredValues:
             shapes = self._sizes[:, None]
         self._shapes: Ints = np.array([field.shape], np.int64) if shapes is None else shapes
         self._stored_dtypes = index.dtypes(field.name, ids)
-        self._escaped = index.escaped(field.name, ids)
+        self._escapes = index.escapes(field.name, ids)
         self._nulls: Bools | None = None
         self._memory: dict[int, Array] = {}
         self._unmapped: dict[int, File] = {}
@@ -98,7 +98,7 @@ class StoredValues:
         if not self._shapes.shape[1]:
             raise ValueError(f"{self._field.name!r} is a scalar, which has no length")
         lengths = np.where(self._sizes < 0, -1, self._shapes[:, 0])
-        if self._escaped is not None and (rows := self._escaped & (lengths > 0)).any():
+        if self._escapes is not None and (rows := (self._escapes > 0) & (lengths > 0)).any():
             for part in map(np.flatnonzero(rows).__getitem__, _stretches(lengths[rows], 4 * _UNESCAPED_BYTES)):
                 text = StoredValues(self._access, self._index, self._field, self._ids[part])
                 text.open(cached=False)
@@ -170,11 +170,11 @@ class StoredValues:
                     except (DataError, UnavailableError) as error:
                         self._note_unread(row, error)
         sizes, shapes = self._sizes, self._shapes
-        if self._escaped is not None:
+        if self._escapes is not None:
             sizes, texts = np.where(addresses > 0, sizes, 0), []
             self._access.reserve(kept * int(sizes.sum() + max(sizes.max(), _UNESCAPED_BYTES)))
             for part in _stretches(sizes, _UNESCAPED_BYTES):
-                text, bounds = _unescaped(addresses[part], sizes[part], self._escaped[part])
+                text, bounds = _unescaped(addresses[part], sizes[part], self._escapes[part])
                 addresses[part], sizes[part] = address_of(text) + bounds[:-1], np.diff(bounds)
                 texts.append(text)
             shapes, loaded = sizes[:, None], texts
@@ -204,8 +204,8 @@ class StoredValues:
         except (DataError, UnavailableError) as error:
             self._note_unread(row, error)
             raise DataError(str(error)) from None
-        if self._escaped is not None and self._escaped[row]:
-            return _unescaped(np.array([address_of(data)]), np.array([len(data)]), np.ones(1, np.bool_))[0]
+        if self._escapes is not None and self._escapes[row]:
+            return _unescaped(np.array([address_of(data)]), np.array([len(data)]), self._escapes[[row]])[0]
         if self._stored_dtypes is not None:
             data = data.view(self._stored_dtypes[row]).astype(self._dtype)
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
@@ -314,13 +314,13 @@ def _stretches(sizes: Ints, size: int) -> Iterator[slice]:
     return starmap(slice, pairwise([0, *cuts.tolist(), len(sizes)]))
 
 
-def _unescaped(addresses: Ints, sizes: Ints, escaped: Bools) -> tuple[Array, Ints]:
+def _unescaped(addresses: Ints, sizes: Ints, escapes: Array) -> tuple[Array, Ints]:
     """These rows end to end as plain UTF-8, and their bounds."""
     ends = sizes.cumsum()
     raw = np.empty(ends[-1], np.uint8)
     gather(addresses, sizes, ends, False, 0, 0, 0, len(raw), address_of(raw))
     raw.flags.writeable = False  # as in a scan, so that numba compiles it once
-    text, bounds = unescape(raw, ends - sizes, ends, escaped)
+    text, bounds = unescape(raw, ends - sizes, ends, escapes)
     return text, bounds
 
 

@@ -15,6 +15,7 @@ from shardfeed.schema import image_lists
 from shardfeed.schema.nulls import HOLDS_NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.tables import arrays
+from shardfeed_services.worker.index.escapes import CSV
 from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.writer import IndexWriter
 
@@ -28,6 +29,7 @@ class Block(NamedTuple):
     bad: Mapping[int, str]
     file: int
     mapping: Any
+    escapes: int | None
     offsets: Ints | None
     escaped_sizes: Ints | None = None
 
@@ -134,12 +136,14 @@ class StringColumn(Column):
         data, bounds = arrays.strings_of(column)
         if (start := block.address(data)) is not None:
             offsets = start + bounds[:-1]
-        if block.escaped_sizes is not None and (escaped := block.escaped_sizes != np.diff(bounds)).any():
-            if self._fill is None:
-                self._field.escaped, bounds = True, np.append(0, block.escaped_sizes.cumsum())
-            else:  # a stored fill must not be unescaped
-                offsets = np.where(escaped, -1, offsets)
         nulls = arrays.nulls_of(column)
+        if block.escapes is not None:
+            self.writer.hash_text(data[bounds[0] : bounds[-1]], np.where(nulls, -1, np.diff(bounds)))
+            if self._fill is not None:  # a fill is stored and has no escapes, and a field's values are all alike
+                offsets = np.full(len(column), -1)
+            elif block.escaped_sizes is not None and (block.escaped_sizes != np.diff(bounds)).any():
+                self._field.escaped, self._field.quoted = True, block.escapes == CSV
+                bounds = np.append(0, block.escaped_sizes.cumsum())
         for run in self._runs(len(column), block, faults):
             self.writer.scatter(data, bounds[run.start : run.stop + 1], nulls[run], block.file, offsets[run])
 

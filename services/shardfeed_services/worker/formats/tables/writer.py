@@ -33,11 +33,12 @@ class TableWriter:
             for batch in batches:
                 table.add(batch)
 
-    A batch may hold all the columns, or only `options.needed(...)`.
+    A batch may hold all the columns, or only `options.needed(...)`. A format that is written as text names its
+    `escapes`, and its text is then hashed as it is added.
     """
 
-    def __init__(self, path: Path, options: TableOptions, out: IndexWriter) -> None:
-        self._path, self._options, self._out = path, options, out
+    def __init__(self, path: Path, options: TableOptions, out: IndexWriter, escapes: int | None = None) -> None:
+        self._path, self._options, self._out, self._escapes = path, options, out, escapes
         self._partitions = partitions_of(path)
         self._fill = {name: _whole(value) for name, value in options.fill.items()}
         self._served: list[str] | None = None
@@ -61,7 +62,7 @@ class TableWriter:
 
         Values that lie as they are in the file numbered `file` are served from there. Either `offsets` says where:
         by the name of a field of text or bytes, an offset for each row, or -1 for a value that has to be stored. Or
-        `mapping` is the whole file as a pyarrow buffer, into which the batch points. If text lies there with JSON's
+        `mapping` is the whole file as a pyarrow buffer, into which the batch points. If text lies there with
         escapes, `escaped_sizes` has the room that each value takes, and all must have an offset.
         """
         for start in range(0, batch.num_rows, _BLOCK_ROWS):
@@ -80,7 +81,7 @@ class TableWriter:
                         it[name][start : start + len(rows)] if it and name in it else None
                         for it in (offsets, escaped_sizes)
                     )
-                    self._columns[field].add(column, Block(causes, file, mapping, *places))
+                    self._columns[field].add(column, Block(causes, file, mapping, self._escapes, *places))
             self._add_files(columns, len(rows), causes)
             self._rows += len(rows)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,6 +37,13 @@ class Rows(NamedTuple):
     lines: Ints
     bad: Mapping[int, str]
     places: Mapping[str, Places] = {}
+
+    def where(self, columns: Collection[str]) -> dict[str, Any]:
+        """What `TableWriter.add` needs to serve these columns from the file."""
+        return {
+            "offsets": {name: self.places[name].offsets for name in columns},
+            "escaped_sizes": {name: self.places[name].sizes for name in columns},
+        }
 
 
 def is_utf8(encoding: str) -> bool:

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shardfeed_services.worker.formats.base import Format, Probe
+from shardfeed_services.worker.formats.parsing.compression import is_compressed
 from shardfeed_services.worker.formats.tables.options import TableOptions
-from shardfeed_services.worker.formats.text.blocks import Rows, pieces, write_hopefully
+from shardfeed_services.worker.formats.text.blocks import Rows, is_utf8, pieces, write_hopefully
 from shardfeed_services.worker.formats.text.csv_layout import layout_of
 from shardfeed_services.worker.formats.text.names import check_encoding, suffix_of
+from shardfeed_services.worker.index.escapes import CSV
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 SUFFIXES = (".csv", ".tsv", ".psv", ".tab")
+_LONG_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class CsvOptions(TableOptions):
 
 
 class Csv(Format[CsvOptions]):
-    """Values are parsed, so all are stored."""
+    """Columns of long text are served from a plain UTF-8 file. All else is stored."""
 
     name = "csv"
     options = CsvOptions
@@ -50,11 +53,15 @@ class Csv(Format[CsvOptions]):
         from shardfeed_services.worker.formats.tables.writer import TableWriter
 
         def write(hopeful: bool) -> None:
-            with TableWriter(path, options, out) as writer:
+            located: list[str] | None = None if is_plain else []
+            with TableWriter(path, options, out, CSV) as writer:
                 for rows in csv_rows(file, options, out, hopeful):
-                    writer.add(rows.batch, bad=rows.bad)
+                    if located is None and len(rows.lines):
+                        located = [name for name, it in rows.places.items() if it.sizes.mean() >= _LONG_BYTES]
+                    writer.add(rows.batch, bad=rows.bad, file=file.number, **rows.where(located or ()))
 
         with out.open(path) as file:
+            is_plain = is_utf8(options.encoding) and not is_compressed(file.read(0, min(4, file.size)))
             write_hopefully(write, out)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from shardfeed_services.worker.index.byte_search import copy_until, find
+from shardfeed_services.worker.index.byte_search import find
 
 SOUND, RAGGED, MISQUOTED = range(3)
 LINE, VERDICT, CELLS = range(3)
@@ -22,8 +22,8 @@ _QUOTE, _SPACE, _CR, _LF = b'" \r\n'
 def split(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> Any:
     """Finds the whole rows at the start of `data`, less blank ones, spaces round quotes and empty cells past `width`.
 
-    Gives the start and end of each cell of the SOUND rows; each row's line, verdict and count of cells; and the bytes
-    and lines that were used. A MISQUOTED row ends with its first line.
+    Gives the start and end of each cell of the SOUND rows, as `unescape` takes them; each row's line, verdict and
+    count of cells; and the bytes and lines that were used. A MISQUOTED row ends with its first line.
     """
     end, breaks, at = len(data), 0, 0
     while at <= end:
@@ -39,11 +39,10 @@ def split(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> An
             while first < end and data[first] == _SPACE:
                 first += 1
             if quoted and first < end and data[first] == _QUOTE:
-                start = at = first
+                at, pairs = first, 0
                 while at < end and data[at] == _QUOTE:
-                    at = find(data, at + 1, end, _QUOTE, _QUOTE, 0) + 1
-                is_open = at > end
-                stop = at = min(at, end)
+                    at, pairs = find(data, at + 1, end, _QUOTE, _QUOTE, 0) + 1, pairs + 1
+                start, stop, is_open, at = first + (pairs == 1), at - 1, at > end, min(at, end)
                 filled = cells if at > first + 2 else filled
                 while at < end and data[at] == _SPACE:
                     at += 1
@@ -80,24 +79,3 @@ def split(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> An
             place = find(data, place + 1, at, _LF, _CR, 0)
         used = at
     return spans[:size], rows[:count], used, lines
-
-
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def unquote(data: Any, spans: Any, quoted: bool, width: int) -> Any:
-    """The text of the cells that `split` found, column after column, and for each column the bounds of its cells."""
-    count = len(spans) // width
-    text, bounds, size = np.empty(len(data), np.uint8), np.empty((width, count + 1), np.int32), 0
-    for column in range(width):
-        bounds[column, 0] = size
-        for row in range(count):
-            at, end = spans[row * width + column, 0], spans[row * width + column, 1]
-            marks = int(quoted and at < end and data[at] == _QUOTE)
-            at, end = at + marks, end - marks
-            while at < end:
-                run = copy_until(data, at, end, _QUOTE, 0, text, size)
-                at, size = at + run, size + run
-                if at < end:
-                    text[size] = _QUOTE
-                    at, size = at + 1 + marks, size + 1
-            bounds[column, row + 1] = size
-    return text, bounds

@@ -15,6 +15,7 @@ from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.tables import arrays
 from shardfeed_services.worker.formats.text import csv_rows, csv_types
 from shardfeed_services.worker.formats.text.blocks import (
+    Places,
     Rows,
     SchemaChanged,
     Window,
@@ -22,6 +23,7 @@ from shardfeed_services.worker.formats.text.blocks import (
     wrong_encoding,
 )
 from shardfeed_services.worker.formats.text.csv_layout import HEAD_CHARACTERS, Layout
+from shardfeed_services.worker.index.escapes import CSV, PLAIN, unescape
 
 Text = Callable[[], Iterator[bytes]]
 """Gives all of a file's UTF-8, anew for each pass."""
@@ -40,6 +42,7 @@ def head_of(text: Text, name: str) -> str:
 
 class _Block(NamedTuple):
     data: Array
+    offset: int
     spans: Ints
     rows: Ints
 
@@ -67,9 +70,10 @@ class Cells:
                 data, window.last, ord(layout.delimiter), self.quoted, len(layout.names)
             )
             rows[:, csv_rows.LINE] += window.line
+            block = _Block(data, window.offset, spans, rows)
             window.take(used, lines)
             if len(rows):
-                yield _Block(data, spans, rows)
+                yield block
 
     def _parse(self, block: _Block) -> Rows:
         rows, names = block.rows, [str(each) for each in range(len(self.layout.names))]
@@ -84,14 +88,21 @@ class Cells:
         for column, name in zip(batch.columns, self.layout.names, strict=True):
             if is_header.any():
                 is_header &= arrays.bools_of(pc.equal(column, arrays.texts_from([name])[0]))
+        spans = np.zeros((len(rows), len(names), 2), np.int64)
+        spans[sound] = block.offset + block.spans.reshape(-1, len(names), 2)
         if is_header.any() and len(names) > 1:
-            batch, rows = batch.filter(~is_header), rows[~is_header]
+            batch, rows, spans = batch.filter(~is_header), rows[~is_header], spans[~is_header]
+        places = map(Places, spans[..., 0].T, (spans[..., 1] - spans[..., 0]).T)
         bad = {row: self._cause(*rows[row]) for row in np.flatnonzero(rows[:, csv_rows.VERDICT]).tolist()}
-        return Rows(batch, rows[:, csv_rows.LINE], bad)
+        return Rows(
+            batch, rows[:, csv_rows.LINE], bad, {} if self.layout.padded else dict(zip(names, places, strict=True))
+        )
 
     def _columns(self, block: _Block, width: int) -> list[Any]:
-        text, bounds = csv_rows.unquote(block.data, block.spans, self.quoted, width)
-        columns = [arrays.strings_from(text, each) for each in bounds]
+        starts, ends = (each.flatten() for each in block.spans.reshape(-1, width, 2).T)
+        text, bounds = unescape(block.data, starts, ends, np.full(len(starts), CSV if self.quoted else PLAIN, np.uint8))
+        bounds, count = bounds.astype(np.int32), len(starts) // width
+        columns = [arrays.strings_from(text, bounds[at * count :][: count + 1]) for at in range(width)]
         try:
             for column in columns:
                 column.validate(full=True)
@@ -184,4 +195,6 @@ class CsvTable:
             if min(kinds, key=csv_types.KINDS.index) not in cells[at].kinds(kinds):
                 raise SchemaChanged
         columns = {self.names[at]: cells[at].convert(kind) for at, kind in self._kinds.items()}
-        return rows._replace(batch=pa.RecordBatch.from_pydict(columns))
+        texts = [at for at, kind in self._kinds.items() if kind == "text" and rows.places]
+        places = {self.names[at]: rows.places[str(at)] for at in texts}
+        return rows._replace(batch=pa.RecordBatch.from_pydict(columns), places=places)

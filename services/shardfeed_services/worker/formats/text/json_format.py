@@ -15,6 +15,7 @@ from shardfeed_services.worker.formats.parsing.compression import is_compressed
 from shardfeed_services.worker.formats.tables.options import TableOptions, template_parts
 from shardfeed_services.worker.formats.text.blocks import is_utf8, pieces, write_hopefully
 from shardfeed_services.worker.formats.text.names import check_encoding, head_of, suffix_of
+from shardfeed_services.worker.index.escapes import JSON
 from shardfeed_services.worker.index.writer import IndexWriter, OpenFile
 
 if TYPE_CHECKING:
@@ -66,11 +67,9 @@ def _write(path: Path, file: OpenFile, options: JsonlOptions, out: IndexWriter, 
 
     text = functools.partial(pieces, file, "utf-8", out)
     table = JsonTable(text, str(path), _needed(options), options.as_json, hopeful)
-    with TableWriter(path, _flattened(options, table, path), out) as writer:
+    with TableWriter(path, _flattened(options, table, path), out, JSON) as writer:
         for rows in table.rows():
-            offsets = {name: places.offsets for name, places in rows.places.items()}
-            sizes = {name: places.sizes for name, places in rows.places.items()}
-            writer.add(rows.batch, bad=rows.bad, file=file.number, offsets=offsets, escaped_sizes=sizes)
+            writer.add(rows.batch, bad=rows.bad, file=file.number, **rows.where(rows.places))
     for name, kind in table.types.items():
         if kind is None and name in out.fields:
             out.fields[name].field.encoding = "JSON"

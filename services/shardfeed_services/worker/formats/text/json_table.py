@@ -15,7 +15,7 @@ from shardfeed_services.worker.formats.tables.arrays import numbers_of, strings_
 from shardfeed_services.worker.formats.text import json_syntax as syntax
 from shardfeed_services.worker.formats.text.blocks import Places, Rows, SchemaChanged, in_parallel
 from shardfeed_services.worker.formats.text.json_records import Block, blocks
-from shardfeed_services.worker.index.escapes import unescape
+from shardfeed_services.worker.index.escapes import JSON, PLAIN, unescape
 from shardfeed_services.worker.index.writer import MAX_FIELDS
 
 MAX_STRUCT_DEPTH = 8
@@ -198,11 +198,10 @@ class JsonTable:
             if kind is not None and kind != pa.large_string():
                 arrays[column] = _numbers(block.data, starts, ends, kind)
                 continue
-            escaped = np.zeros(len(starts), np.bool_)
+            escapes = np.full(len(starts), PLAIN if kind is None else JSON, np.uint8)
             if kind is not None:
-                escaped[values[:, syntax.ROW]] = values[:, syntax.SIGNATURE] & syntax.ESCAPED
                 starts, ends = starts + present, ends - present
-            text, bounds = unescape(block.data, starts, ends, escaped)
+            text, bounds = unescape(block.data, starts, ends, escapes)
             arrays[column] = strings_from(text, bounds, present)
             places[column] = Places(block.offset + starts, ends - starts)
         return Rows(pa.RecordBatch.from_pydict(arrays), parsed.lines, parsed.bad, places)
