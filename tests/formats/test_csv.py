@@ -166,3 +166,44 @@ def test_rows_are_those_of_pythons_csv_wherever_blocks_end(monkeypatch):
         assert [cells for _, cells in cells_of(text.getvalue().encode(), chance)] == rows
         noise = bytes(chance.choices(b'aa ",,\r\n\0', k=30))
         assert cells_of(noise, chance) == cells_of(noise, chance)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("a.csv", ["a cat; oil", "a dog; photo", "a fox; ink"]),
+        ("a.csv", ["Drama", "Action|Drama", "Comedy|Drama", "Horror|War"]),
+        ("a.csv", ["Heat|1995", "Up|2009"]),
+        ("a.tsv", ["a cat, oil", "a dog, photo"]),
+    ],
+)
+def test_one_column_is_not_split_at_what_its_cells_hold(tmp_path, name, cells):
+    found = read(tmp_path, "\n".join(["x", *cells]), name)
+    assert found.values == {"x": cells}
+    assert "delimiter=" in found.notes[0]
+
+
+def test_a_title_above_semicolons_is_still_a_title(tmp_path):
+    assert values(tmp_path, "Scores\nname;n\nann;1\n") == {"name": ["ann"], "n": [1]}
+    assert values(tmp_path, "Towns\n\nname;town\nann;Rome\n") == {"name": ["ann"], "town": ["Rome"]}
+
+
+def test_text_above_text_is_a_header_as_in_pandas_and_a_note_says_so(tmp_path):
+    text = "text,spam\na,spam\nb,ham\n"
+    found = read(tmp_path, text)
+    assert found.values == {"text": ["a", "b"], "spam": ["spam", "ham"]}
+    assert "header=False" in found.notes[0]
+    assert "header=False" in read(tmp_path, "Go.\tVa !\nHi.\tSalut !\n", "a.tsv").notes[0]
+    named = read(tmp_path, text, names=["x", "y"])
+    assert (len(named), "header=True" in named.notes[0]) == (3, True)
+    assert not read(tmp_path, text, header=True).notes
+
+
+def test_sparks_backslashes(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardfeed_services.worker.formats.parsing.compression._PIECE_BYTES", 3)
+    text = "id,t\n" + r"""1,"he said \"hi\", ok"|2,"a,\\"|3,c:\\d|4,"5\""|""".replace("|", "\n")
+    for options in ({}, {"escape": "\\"}):
+        assert values(tmp_path, text, **options)["t"] == ['he said "hi", ok', "a,\\", r"c:\\d", '5"']
+    long = "word " * 40
+    assert values(tmp_path, "id,t\n" + f'1,"\\"{long}\\\\"\n' * 2)["t"] == [f'"{long}\\'] * 2
+    assert values(tmp_path, 'id,t\n1,"c:\\"\n2,"d:\\"\n')["t"] == ["c:\\", "d:\\"]

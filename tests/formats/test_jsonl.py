@@ -262,3 +262,10 @@ def alike(value, expected):
     if isinstance(value, str) and value != expected:
         return value == expected.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return value == (float(expected) if isinstance(value, float) else expected)
+
+
+@pytest.mark.parametrize("line", ['[{"role": "user"}]', "[1, 2]"])
+def test_an_array_on_each_line_is_named(tmp_path, line):
+    (tmp_path / "a.jsonl").write_text(f"{line}\n{line}\n")
+    with pytest.raises(DataError, match="an array on each line"):
+        scan(tmp_path / "a.jsonl")

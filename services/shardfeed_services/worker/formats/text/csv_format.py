@@ -12,6 +12,7 @@ from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing.compression import is_compressed
 from shardfeed_services.worker.formats.tables.options import TableOptions
 from shardfeed_services.worker.formats.text.blocks import Rows, is_utf8, pieces, write_hopefully
+from shardfeed_services.worker.formats.text.csv_escapes import doubled, has_backslashes
 from shardfeed_services.worker.formats.text.csv_layout import layout_of
 from shardfeed_services.worker.formats.text.names import check_encoding, suffix_of
 from shardfeed_services.worker.index.escapes import CSV
@@ -30,6 +31,7 @@ class CsvOptions(TableOptions):
     names: tuple[str, ...] = ()
     as_text: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
+    escape: Literal['"', "\\"] | None = None
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
@@ -70,15 +72,24 @@ def csv_rows(file: OpenFile, options: CsvOptions, out: IndexWriter, hopeful: boo
     from shardfeed_services.worker.formats.text.csv_table import Cells, CsvTable, head_of
 
     text = functools.partial(pieces, file, options.encoding, out)
-    layout = layout_of(head_of(text, file.name), file.name, options.delimiter, options.header, options.names)
+    head = head_of(text, file.name)
+    if is_rewritten := options.escape == "\\" or (options.escape is None and has_backslashes(head)):
+        if options.escape is None:
+            out.note("a backslash is taken to escape a quote, as Spark writes it; escape='\"' says otherwise")
+        text = functools.partial(doubled, text)
+        head = head_of(text, file.name)
+    layout = layout_of(head, file.name, options.delimiter, options.header, options.names)
     if not layout.names:
         return iter(())
     if unknown := sorted({*options.as_text} - {*layout.columns}):
         raise ValueError(f"{file.name} has no columns {unknown}; choose among {layout.columns}")
     if layout.title:
         out.note(f"the title above the table is left out: {layout.title[:80]!r}")
+    for doubt in layout.doubts:
+        out.note(doubt)
     if options.header is None and not layout.has_header and not options.names:
         out.note("the first row looks like data, so columns are numbered; header=True or names=[...] names them")
     needed = options.needed(layout.columns, Path(file.name))
     columns = None if options.columns is None else needed
-    return CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal, hopeful).rows()
+    rows = CsvTable(Cells(text, file.name, layout), out.note, columns, options.as_text, options.decimal, hopeful).rows()
+    return (each._replace(places={}) for each in rows) if is_rewritten else rows

@@ -37,6 +37,8 @@ class Layout(NamedTuple):
     """A space follows every delimiter, and is no part of the value."""
     title: str
     """The first line of what lies above the table."""
+    doubts: tuple[str, ...] = ()
+    """What the file left open, each with the option that settles it."""
 
     @property
     def columns(self) -> list[str]:
@@ -64,13 +66,17 @@ def layout_of(
     if sep := _SEP.match(head):
         delimiter, head = delimiter or sep[1], "\n" + head[sep.end() :]
     readings = {each: _rows(head, each) for each in delimiter or DELIMITERS}
-    best = max(readings, key=lambda each: _regularity(readings[each]))
-    delimiter = delimiter or (best if _regularity(readings[best]) else "\t" if ".tsv" in name[-9:].lower() else ",")
+    doubts: list[str] = []
+    delimiter = delimiter or _delimiter(readings, name, doubts)
     if not (rows := readings[delimiter]):
         return Layout(delimiter, [], False, 1, False, "")
     top = _title_rows(rows)
     title, (first, *body) = delimiter.join(filter(None, rows[0].cells)) if top else "", rows[top:]
     has_header = _is_header(first, body, name) if header is None else header
+    if has_header is None:  # as pandas has it
+        has_header = not names or first.cells == [*names]
+        taken = "the names of the columns" if has_header else "data"
+        doubts.append(f"the first row, {first.cells[:8]}, is taken for {taken}; header={not has_header} says otherwise")
     if header is None and has_header and len(body) > 3 and _is_heading(body[0], body[1:]):
         raise DataError(
             f"{name}, line {body[0].line}: {body[0].cells[:8]} has only words above numbers, like a second header or "
@@ -84,9 +90,22 @@ def layout_of(
     if len(found) > MAX_FIELDS:
         raise LimitError(f"{name} has {len(found)} columns, and the limit is {MAX_FIELDS}")
     padded = len(found) > 1 and _is_padded([first, *body], delimiter)
-    return Layout(
-        delimiter, [*names] or found, has_header, first.next_line if has_header else first.line, padded, title
-    )
+    first_line = first.next_line if has_header else first.line
+    return Layout(delimiter, [*names] or found, has_header, first_line, padded, title, tuple(doubts))
+
+
+def _delimiter(readings: dict[str, list[_Row]], name: str, doubts: list[str]) -> str:
+    """The one that gives even rows, unless it would make a title of what may be the header of a single column."""
+    usual = "\t" if ".tsv" in name[-9:].lower() else ","
+    best = max(readings, key=lambda each: _regularity(readings[each]))
+    if not _regularity(rows := readings[best]):
+        return usual
+    if (top := _title_rows(rows)) and all(len(row.cells) == 1 for row in readings[usual]):
+        is_set_apart = rows[top - 1].next_line < rows[top].line or rows[0].cells[0].startswith("#")
+        if not is_set_apart and not _names_values(rows[top], rows[top + 1 :]):
+            doubts.append(f"the file is read as one column; delimiter={best!r} splits it, below a title")
+            return usual
+    return best
 
 
 def _rows(head: str, delimiter: str) -> list[_Row]:
@@ -132,15 +151,21 @@ def _kind(cell: str) -> str:
     return "number" if _NUMBER.fullmatch(cell) else "file" if _FILE.fullmatch(cell) else "text" if cell else ""
 
 
-def _is_header(first: _Row, body: list[_Row], name: str) -> bool:
-    """A header has text above numbers or file names. Above text, it is short and is not repeated below."""
+def _names_values(first: _Row, body: list[_Row]) -> bool:
+    """Whether it has text above numbers or file names."""
+    for at, cell in enumerate(first.cells):
+        below = Counter(_kind(row.cells[at]) for row in body if any(row.cells[at : at + 1]))
+        if _kind(cell) == "text" and cell not in ("NA", "nan") and below and below.most_common(1)[0][0] != "text":
+            return True
+    return False
+
+
+def _is_header(first: _Row, body: list[_Row], name: str) -> bool | None:
+    """None for short text above text, which may be either."""
     kinds = [_kind(cell) for cell in first.cells]
-    below = [[row.cells[at] for row in body if row.cells[at : at + 1] not in ([], [""])] for at in range(len(kinds))]
-    usual = [Counter(map(_kind, cells)).most_common(1)[0][0] if cells else "" for cells in below]
     if "file" in kinds:
         return False
-    named = zip(first.cells, kinds, usual, strict=True)
-    if any(kind == "text" and other in ("number", "file") and cell not in ("NA", "nan") for cell, kind, other in named):
+    if _names_values(first, body):
         return True
     if "number" in kinds:
         if _counts_up(first.cells) and body and not _counts_up(body[0].cells):
@@ -149,10 +174,8 @@ def _is_header(first: _Row, body: list[_Row], name: str) -> bool:
                 "pass header=True or header=False"
             )
         return False
-    if any(row.cells == first.cells for row in body):  # files that were joined
-        return True
-    is_repeated = any(cell in cells for cell, cells in zip(first.cells, below, strict=True))
-    return not is_repeated and max(map(len, first.cells)) <= _MAX_NAME_CHARACTERS
+    is_repeated = any(row.cells == first.cells for row in body)  # as in files that were joined
+    return None if is_repeated or max(map(len, first.cells)) <= _MAX_NAME_CHARACTERS else False
 
 
 def _is_heading(row: _Row, body: list[_Row]) -> bool:

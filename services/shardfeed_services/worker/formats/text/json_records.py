@@ -14,6 +14,7 @@ from shardfeed_services.worker.formats.text.blocks import Window, wrong_encoding
 from shardfeed_services.worker.formats.text.json_syntax import MOST_ITEMS, item_ends
 
 _ARRAY = re.compile(rb"\s*\[(?=\s*[{\]])")
+_ARRAY_LINES = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
 _INDENTED = re.compile(rb"\s*\{[ \t\r]*\n\s*\"")
 _LF, _COMMA = b"\n,"
 
@@ -44,6 +45,11 @@ def blocks(text: Iterator[bytes], name: str) -> Iterator[Block]:
     window.fill()
     if b"\0" in window.data[:4]:
         raise wrong_encoding(name, "UTF-8", "it starts with a NUL")
+    if _ARRAY_LINES.match(window.data):
+        raise DataError(
+            f"{name} has an array on each line, expected an object; give each array a key, "
+            "as `jq -c '{messages: .}'` does"
+        )
     if opening := _ARRAY.match(window.data):
         window.take(opening.end(), opening[0].count(b"\n"))
     return _items(window, name, bool(opening)) if opening or _INDENTED.match(window.data) else _lines(window)
