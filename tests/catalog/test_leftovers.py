@@ -1,4 +1,5 @@
 import bz2
+import gzip
 import io
 import json
 import os
@@ -222,3 +223,35 @@ def test_img2datasets_parquet_is_served_without_its_failed_downloads(tmp_path):
     )
     assert scan(tmp_path)["jpg"] == [png(0)]
     assert served(tmp_path, columns=["x"]) == [2]
+
+
+@pytest.mark.parametrize(("name", "copy"), [("a.jsonl", "a.jsonl.gz"), ("a.tar", "a.tar.gz"), ("a.tar", "a.tgz")])
+def test_a_file_beside_its_compressed_copy_is_refused(tmp_path, name, copy):
+    path = tmp_path / name
+    write_tar(path, [("0.cls", b"1")]) if name == "a.tar" else put(path, '{"x": 1}\n')
+    put(tmp_path / copy, gzip.compress(path.read_bytes()))
+    for swept in (tmp_path, tmp_path / "a.*"):
+        with pytest.raises(DataError, match=f"{copy}.*the same rows"):
+            scan(swept)
+    assert len(scan([path, tmp_path / copy])) == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"train.csv": "id,y\n1,1\n", "sample_submission.csv": "id,y\n3,0\n"}, "a form for answers"),
+        ({"train.csv": "id,x,y\n1,1,1\n", "labels.csv": "id,y\n3,0\n"}, "different tables"),
+        ({"texts.jsonl": '{"id": 1, "t": "a"}\n', "labels.jsonl": '{"id": 1, "y": 0}\n'}, "different tables"),
+    ],
+)
+def test_other_tables_in_a_folder_are_not_joined(tmp_path, files, message):
+    paths = [put(tmp_path / name, text) for name, text in files.items()]
+    with pytest.raises(DataError, match=message):
+        scan(tmp_path)
+    assert len(scan(paths)) == 2
+
+
+def test_tables_with_the_same_columns_are_joined_whatever_their_names(tmp_path):
+    put(tmp_path / "east.csv", "x,y\n1,0\n")
+    put(tmp_path / "west.csv", "y,x\n0,2\n")
+    assert served(tmp_path) == [1, 2]

@@ -18,11 +18,12 @@ from shardfeed.errors import AccessError, DataError, LimitError, NotFoundError
 from shardfeed.v1 import catalog_pb2
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.merging import natural_key
+from shardfeed_services.worker.catalog import mixtures
 from shardfeed_services.worker.catalog.foreign import LFS_POINTER, foreign_kind, refusal
 from shardfeed_services.worker.catalog.leftovers import holds_revisions, is_hub_cache, once_each, swept_names
 from shardfeed_services.worker.catalog.table_logs import TableLogs
 from shardfeed_services.worker.formats import all_formats, format_named
-from shardfeed_services.worker.formats.base import SPLITS, TRAINING_SPLITS, Format, Probe
+from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.storage.files import look_or_absent, real_path
 from shardfeed_services.worker.storage.roots import Roots
 
@@ -165,24 +166,29 @@ class _Finder:
             else:
                 known.setdefault(format_.name, {})[probe.path] = probe.resolved
                 if format_.found_in_folders:
-                    families.update(_families(probe.path), map(_numberless, probe.names[:8]))
+                    families.update(_families(probe.path), map(mixtures.numberless, probe.names[:8]))
         names = _main_formats(known, self._options)
         if len(names) > 1:
             examples = " and ".join(f"{name} ({next(iter(known[name]))})" for name in names)
             raise DataError(f"{subject} holds several formats: {examples}; give a narrower path, or format=")
         # Such extensions as .json are too common to mark a shard, and Spark writes empty parts of text.
-        numbered = {_numberless(path.name) for name in names for path in known[name]}
+        numbered = {mixtures.numberless(path.name) for name in names for path in known[name]}
         for path in unknown:
             if (
                 not families.isdisjoint(_families(path))
-                or (_numberless(path.name) in numbered and self._probe(path).size)
+                or (mixtures.numberless(path.name) in numbered and self._probe(path).size)
                 or (not names and self._probe(path).head.startswith(LFS_POINTER))
             ):
                 raise refusal(self._probe(path))
-        _refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
+        mixtures.refuse_mixed_splits(subject, list(known[names[0]]) if names else paths)
         if names:
-            for path in once_each(known[names[0]].items()):
+            swept, before = once_each(known[names[0]].items()), len(self.found)
+            mixtures.refuse_submissions(subject, swept)
+            mixtures.refuse_other_tables(subject, swept, names[0], self._options, self._probe)
+            for path in swept:
                 self._accept(Probe(path, self._roots), format_named(names[0]))
+            if len(self.found) > before + 1:
+                mixtures.refuse_copies(subject, [*itertools.islice(reversed(self.found), len(self.found) - before)])
             return
         if outdated:
             raise DataError(f"{subject} holds no current rows: its table's log leaves out all of its {outdated} files")
@@ -242,33 +248,15 @@ def _refuse_depth(folder: Path, depth: int) -> None:
         raise LimitError(f"{folder} lies deeper than the limit of {_MAX_DEPTH} folders; give a path nearer to it")
 
 
-def _refuse_mixed_splits(subject: str, paths: list[Path]) -> None:
-    """Joining `train.bin` and `val.bin` would train on held-out data, and nothing would show it."""
-    shared = len(os.path.commonpath(paths))
-    examples: dict[bool, Path] = {}
-    for path in paths:
-        if splits := SPLITS.intersection(re.findall("[a-z]+", str(path)[shared:].lower())):
-            examples.setdefault(splits <= TRAINING_SPLITS, path)
-    if len(examples) > 1:
-        raise DataError(
-            f"{subject} holds both training and held-out data: {examples[True]} and {examples[False]}. "
-            "Register one split with a narrower path or glob, or give a list of paths to join them on purpose"
-        )
-
-
 def _settled(path: str) -> str:
     """The path with links resolved, but for a file's own name: by that, formats find the files that go with it."""
     parent, name = os.path.split(path)
     return real_path(path) if not name or look_or_absent(path).is_folder else os.path.join(real_path(parent), name)
 
 
-def _numberless(name: str) -> str:
-    return re.sub(r"\d+", "#", name)
-
-
 def _families(path: Path) -> list[str]:
     """What the shards of one set have in common: an extension, or a name but for its numbers."""
-    return [_numberless(path.name), *([f"/{path.suffix}"] if path.suffix else [])]
+    return [mixtures.numberless(path.name), *([f"/{path.suffix}"] if path.suffix else [])]
 
 
 def _is_data(probe: Probe) -> bool:
