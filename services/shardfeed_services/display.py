@@ -31,10 +31,11 @@ def may_be_picture(field: Field) -> bool:
 
 
 def thumbnail(pixels: Array, width: int, height: int, enlarge: bool = False) -> Image.Image:
-    """A picture within that size, of an array that is H x W, C x H x W or H x W x C, and not empty."""
+    """A picture within that size, of an array that is H x W, C x H x W or H x W x 4 at most, and not empty."""
     from PIL import Image  # slow to import, and seldom needed
 
-    pixels = np.atleast_3d(np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and len(pixels) <= 4 else pixels)
+    is_planar = pixels.ndim == 3 and not pixels.shape[2] <= 4 < len(pixels)
+    pixels = np.atleast_3d(np.moveaxis(pixels, 0, -1)[..., :3] if is_planar else pixels)
     if pixels.dtype != np.uint8:  # stretched, since the range that the values should have is not known
         pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
         pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)

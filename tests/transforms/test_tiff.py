@@ -55,7 +55,7 @@ def test_bands_keep_their_bits_and_signs_however_they_are_stored(dtype, options)
     assert_array_equal(one([], tiff(planes[0], **options), index=["image"]), planes[0], strict=True)
 
 
-@pytest.mark.parametrize(("dtype", "kept"), [("uint8", 3), ("uint16", 3), ("int16", 4), ("float32", 4)])
+@pytest.mark.parametrize(("dtype", "kept"), [("uint8", 3), ("uint16", 4), ("int16", 4), ("float32", 4)])
 def test_alpha_is_dropped_only_from_pictures(dtype, kept):
     bands = values(dtype, 9, 11, 4)
     assert_array_equal(one([], tiff(bands, photometric="rgb")), bands[:, :, :kept], strict=True)
@@ -128,3 +128,18 @@ def test_a_damaged_stack_is_an_image_or_a_bad_sample():
             files.append(bytes(data))
     result = process([T.CenterCrop(4)], image=files)
     assert result.bad and result.values[0] and len(result.bad) + len(result.values[0]) == len(files)
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"truncate": True}])
+def test_bands_are_found_in_an_array_that_tifffile_wrote_as_it_was(options):
+    for count in (2, 13):
+        bands = values("uint16", 64, 48, count)
+        for array in (bands, bands.transpose(2, 0, 1)):
+            assert_array_equal(one([], tiff(array, photometric=None, **options)), bands, strict=True)
+
+
+def test_an_array_whose_bands_may_be_first_or_last_needs_its_axes():
+    cube = values("uint8", 20, 20, 50)
+    assert "first axis or its last" in cause(tiff(cube))
+    assert_array_equal(one([], tiff(cube, metadata={"axes": "CYX"})), cube.transpose(1, 2, 0))
+    assert_array_equal(one([], tiff(cube, metadata={"axes": "YXC"})), cube)

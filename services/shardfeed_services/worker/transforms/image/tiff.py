@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import itertools
+import json
 import math
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_PAGES = 4096
 MAX_BYTES = 1 << 30
 
+_FEW_BANDS = 32
 _ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 # The first three can name other files, which tifffile would open. The others have it read every page at once.
@@ -91,10 +94,34 @@ class Tiff:
             raise DataError(f"the TIFF's bands and pages take {size:,} bytes, past the limit of {MAX_BYTES:,}")
         # Page, plane, depth, row, column, band. A page's bands are either its planes or its last axis.
         stack = np.concatenate([part.asarray(maxworkers=1).reshape(-1, *first.shaped) for part in self._parts])
+        if self._pages_are_rows():
+            stack = stack.reshape(len(stack), first.imagelength, first.imagewidth)
+            return np.ascontiguousarray(stack, np.uint8 if stack.dtype == bool else None)
         pixels = stack.transpose(3, 4, 0, 2, 1, 5).reshape(first.imagelength, first.imagewidth, -1)
         if self._has_alpha and pixels.shape[2] == self._colours + 1:
             pixels = pixels[:, :, :-1]
         return np.ascontiguousarray(pixels, np.uint8 if pixels.dtype == bool else None)
+
+    def _pages_are_rows(self) -> bool:
+        """Unless it is told of the bands, tifffile writes H x W x C as H pages of W x C, and records the shape."""
+        first, recorded = self._first, {}
+        with suppress(ValueError, TypeError):
+            recorded = dict(json.loads(first.shaped_description))
+        shape = [sum(part.size for part in self._parts) // (first.size or 1), *first.shape]
+        if len(shape) != 3 or shape[0] == 1 or recorded.get("shape") != shape:
+            return False
+        if axes := str(recorded.get("axes", "")).upper().strip("Q"):
+            return axes.startswith("YX")
+        pages, rows, columns = shape
+        if rows == columns or pages < min(rows, columns):
+            return False
+        if columns < min(pages, rows) and columns <= _FEW_BANDS:
+            return True
+        raise DataError(
+            f"the TIFF holds an array of the shape {tuple(shape)}, whose bands may be its first axis or its last; "
+            "write it with metadata={'axes': 'CYX'} or planarconfig='contig', or decode it in the client with "
+            "decode=False"
+        )
 
     @property
     def _colours(self) -> int:
@@ -103,10 +130,10 @@ class Tiff:
 
     @property
     def _has_alpha(self) -> bool:
-        """Writers call any fourth band alpha, so they are believed only about the types that pictures have."""
+        """Writers call any fourth band alpha, so they are believed only about 8 bits: 16 are as often infrared."""
         page = self._first
         unnamed = not page.extrasamples and page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4
-        return page.dtype in (np.uint8, np.uint16) and (unnamed or tuple(page.extrasamples) in _ALPHAS)
+        return page.dtype == np.uint8 and (unnamed or tuple(page.extrasamples) in _ALPHAS)
 
     def _ends_at(self, pages: list[Any], content: bytes) -> bool:
         """Whether the last of these links to no further page. tifffile only logs a link that it cannot follow."""
