@@ -221,3 +221,27 @@ def test_captions_come_with_their_images_through_a_loader_that_resumes(feed, tmp
         loader.load_state_dict(state)
         seen += [row for batch in loader for row in rows(batch)]
     assert sorted(seen) == [(n, n % 2, str(n)) for n in range(6)]
+
+
+def test_images_with_metadata_are_upright_unless_that_is_turned_off(tmp_path):
+    (write_images(tmp_path, ["a.png"]) / "metadata.csv").write_text("file_name,t\na.png,x\n")
+    assert scan(tmp_path).fields["image"].upright
+    assert not scan(tmp_path, upright=False).fields["image"].upright
+
+
+def test_metadata_takes_the_options_that_its_errors_name(tmp_path):
+    write_images(tmp_path, ["a.png"])
+    (tmp_path / "metadata.csv").write_bytes("file_name,t,v\na.png,café,1.10\n".encode("cp1252"))
+    with pytest.raises(DataError, match="encoding="):
+        scan(tmp_path)
+    found = scan(tmp_path, encoding="cp1252", as_text=["v"])
+    assert (found["t"], found["v"]) == (["café"], ["1.10"])
+
+
+def test_a_byte_order_mark_is_no_part_of_a_caption_or_a_label(tmp_path):
+    captions = ["cap", "long " * 200, ""]
+    for n, caption in enumerate(captions):
+        (write_images(tmp_path, [f"{n}.png"]) / f"{n}.txt").write_text(caption, "utf-8-sig")
+        (tmp_path / f"{n}.cls").write_text(str(n), "utf-8-sig")
+    found = scan(tmp_path)
+    assert (found["txt"], plain(found["cls"])) == (captions, [0, 1, 2])

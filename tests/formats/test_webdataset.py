@@ -237,3 +237,31 @@ def test_many_small_members_are_listed_as_tarfile_lists_them(tmp_path, style):
 def test_tars_that_were_always_read_rightly_keep_their_fingerprints(tmp_path, names, fingerprint):
     members = [(name, b"%d" % n) for n, name in enumerate(names.split())]
     assert scan(write_tar(tmp_path / "a.tar", members)).fingerprint == fingerprint
+
+
+@pytest.mark.parametrize("counts", [{"cat": 30, "dog": 30}, {"cat": 30, "dog": 20}, {"cat": 9}])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_numbers_that_may_be_samples_or_fields_need_an_option(tmp_path, counts, shuffled):
+    keys = [f"train/{kind}.{n}" for kind, count in counts.items() for n in range(count)]
+    if shuffled:
+        random.Random(0).shuffle(keys)
+    path = write_tar(tmp_path / "a.tar", [(f"{key}.jpg", key.encode()) for key in keys])
+    with pytest.raises(DataError, match="dotted='key'"):
+        scan(path)
+    found = scan(path, dotted="key")
+    assert (sorted(found.keys), found.values) == (sorted(keys), {"jpg": [key.encode() for key in found.keys]})
+
+
+def test_numbered_frames_are_fields_beside_a_label_or_when_that_is_said(tmp_path):
+    frames = [(f"{clip}.{n}.jpg", b"x") for clip in "ab" for n in range(6)]
+    assert scan(write_tar(tmp_path / "a.tar", frames), dotted="field").keys == ["a", "b"]
+    assert scan(write_tar(tmp_path / "b.tar", sorted([*frames, ("a.cls", b"0"), ("b.cls", b"1")]))).keys == ["a", "b"]
+
+
+@pytest.mark.parametrize("order", [list, lambda members: members[::2] + members[1::2]])
+@pytest.mark.parametrize("added", [["a"], ["./a"], ["a", "b", "c", "a", "b", "c"]])
+def test_a_member_that_is_added_again_replaces_the_earlier_one(tmp_path, order, added):
+    updates = [(f"{key}.cls", b"%d" % (10 + n)) for n, key in enumerate(added)]
+    found = scan(write_tar(tmp_path / "a.tar", [*order(pairs("a", "b", "c", "d")), *updates]))
+    assert (found.keys, found["jpg"]) == (list("abcd"), [png(n) for n in range(4)])
+    assert plain(found["cls"]) == ([10, 1, 2, 3] if len(added) == 1 else [13, 14, 15, 3])

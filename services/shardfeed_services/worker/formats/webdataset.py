@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from shardfeed_services.worker.formats.base import Format, Probe
 from shardfeed_services.worker.formats.parsing import tar
@@ -24,6 +24,8 @@ class WebDatasetOptions:
 
     rename: dict[str, str] = field(default_factory=dict)
     parse: tuple[str, ...] = ()
+    dotted: Literal["key", "field"] | None = None
+    """What the 7 of "cat.7.jpg" is part of. None leaves that to what the tar shows."""
     upright: bool = False
 
     def __post_init__(self) -> None:
@@ -51,7 +53,7 @@ class WebDataset(Format[WebDatasetOptions]):
 
 def _scan(file: OpenFile, options: WebDatasetOptions, out: IndexWriter) -> None:
     with file.new_stream(_BUFFER_BYTES) as stream:
-        samples = TarSamples(file, stream, options.rename, out)
+        samples = TarSamples(file, stream, options.rename, options.dotted, out)
         notes = len(out.notes)
         for way in samples.ways():
             with suppress(IrregularError):

@@ -14,7 +14,7 @@ import numpy as np
 from shardfeed.errors import DataError
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.image_folder.tree import add_image
-from shardfeed_services.worker.formats.tables.options import TableOptions
+from shardfeed_services.worker.formats.text.csv_format import CsvOptions
 from shardfeed_services.worker.formats.text.sidecar import read_batches
 from shardfeed_services.worker.index.writer import IndexWriter
 
@@ -24,7 +24,8 @@ _NAME = "file_name"
 class Metadata:
     """The rows of the tables at these paths within `root`. False if they name no images."""
 
-    def __init__(self, root: Path, tables: Sequence[str], out: IndexWriter) -> None:
+    def __init__(self, root: Path, tables: Sequence[str], options: CsvOptions, out: IndexWriter) -> None:
+        self._options = options
         self._root, self._out, self._path = root, out, root / tables[0]
         if len({posixpath.dirname(name) for name in tables}) < len(tables):
             raise DataError(f"{root} has several metadata files in one folder, among {list(tables[:5])}; keep one")
@@ -38,15 +39,19 @@ class Metadata:
     def __bool__(self) -> bool:
         return bool(self._images)
 
-    def add(self, options: TableOptions) -> Iterator[list[str]]:
+    def add(self) -> Iterator[list[str]]:
         """Writes the images and the other columns. Yields the keys of each batch."""
         from shardfeed_services.worker.formats.tables.writer import TableWriter
 
         out = self._out
-        images = {name: out.field(pb.Field(name=field, kind=pb.Field.IMAGE)) for name, field in self._images.items()}
+        # Upright as in `datasets`: boxes and points in the metadata refer to the picture as it is shown.
+        images = {
+            name: out.field(pb.Field(name=field, kind=pb.Field.IMAGE, upright=True))
+            for name, field in self._images.items()
+        }
         rest = [name for name in self.columns if name not in images]
         names = [f"metadata.{name}" if name in out.fields else name for name in rest]
-        with TableWriter(self._root / self._path.name, options, out) as table:
+        with TableWriter(self._root / self._path.name, self._options, out) as table:
             for batch in self._batches:
                 paths = {name: batch[name].to_pylist() for name in images}
                 for name, image in images.items():
@@ -69,7 +74,7 @@ class Metadata:
         import pyarrow as pa
 
         folder = posixpath.dirname(table)
-        for batch in _batches(self._root / table, self._out):
+        for batch in _batches(self._root / table, self._options, self._out):
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             for name in filter(_names_files, columns):
                 paths = (each and str(each).replace("\\", "/") for each in columns[name].to_pylist())
@@ -91,9 +96,9 @@ def _names_files(column: str) -> bool:
     return column == _NAME or column.endswith(f"_{_NAME}")
 
 
-def _batches(path: Path, out: IndexWriter) -> Iterator[Any]:
+def _batches(path: Path, options: CsvOptions, out: IndexWriter) -> Iterator[Any]:
     if path.suffix != ".parquet":
-        yield from read_batches(path, out)
+        yield from read_batches(path, options, out)
         return
     import pyarrow.parquet as pq
 

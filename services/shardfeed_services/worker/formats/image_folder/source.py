@@ -30,7 +30,7 @@ from shardfeed_services.worker.formats.image_folder.tree import (
 )
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
 from shardfeed_services.worker.formats.parsing.members import Members, Sample, check_parse, columns_of, turn_upright
-from shardfeed_services.worker.formats.tables.options import TableOptions
+from shardfeed_services.worker.formats.text.csv_format import CsvOptions
 from shardfeed_services.worker.index.images import is_image_name
 from shardfeed_services.worker.index.writer import FieldWriter, IndexWriter
 
@@ -43,8 +43,8 @@ _TEXTS = ("caption", "xml")
 
 
 @dataclass(frozen=True)
-class ImageFolderOptions(TableOptions):
-    """The options of tables apply to the folder's metadata."""
+class ImageFolderOptions(CsvOptions):
+    """The options of tables, and those of CSV, apply to the folder's metadata."""
 
     classes: tuple[str, ...] | None = None
     """Numbers the subfolders, in place of their sorted names."""
@@ -56,6 +56,7 @@ class ImageFolderOptions(TableOptions):
     upright: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_parse(self.parse)
         if self.classes is not None and (len(set(self.classes)) < len(self.classes) or not self.labels):
             raise ValueError("classes must name each class once, and cannot be given with labels=False")
@@ -97,11 +98,14 @@ class ImageFolder(Format[ImageFolderOptions]):
         found = survey(path, out)
         if options.classes is not None and not found.firsts:
             raise DataError(f"{path} has no subfolders with images, so it has no classes; leave `classes` out")
-        if options.metadata and found.metadata and (metadata := Metadata(path, found.metadata, out)):
+        if options.metadata and found.metadata and (metadata := Metadata(path, found.metadata, options, out)):
             _add_listed(path, found, metadata, options, out)
             left = found.others + found.beside - Counter(name.rpartition(".")[2] for name in found.metadata)
         else:
-            if given := [it.name for it in fields(TableOptions) if getattr(options, it.name)]:
+            unset = CsvOptions()
+            if given := [
+                it.name for it in fields(unset) if getattr(options, it.name) not in (getattr(unset, it.name), {}, ())
+            ]:
                 raise ValueError(f"{given[0]}= is for a table, but {path} has no metadata file with a file_name column")
             if options.metadata and found.metadata:
                 out.note(f"{found.metadata[0]} has no column file_name, so it gives no fields")
@@ -162,7 +166,7 @@ def _add_listed(path: Path, found: Survey, metadata: Metadata, options: ImageFol
             )
         label = class_folders.declare_label(path, found, classes, options.classes is not None, out)
     numbers = {name: number for number, name in enumerate(classes or ())}
-    for keys in metadata.add(options):
+    for keys in metadata.add():
         out.keys(keys)
         if label:
             found_numbers = np.array([numbers.get(key.partition("/")[0], -1) for key in keys], np.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import json
 import re
@@ -42,6 +43,7 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("mp", "msg", "msgpack"), unpack_msgpack),
     **dict.fromkeys(("pkl", "pickle", "pyd"), unpickle),
 }
+_BOM = codecs.BOM_UTF8
 _INTEGER = re.compile(rb"\s*[+-]?[0-9]{1,18}\s*")
 
 
@@ -152,17 +154,18 @@ class Members:
         faults = [(offsets == MISSING[1], self._absence(writer.field.name)), (offsets == REPEATED[1], _TWICE)]
         if writer.field.kind == pb.Field.ARRAY:
             texts = self._small(places, 64)
-            known = {text: int(text) if _INTEGER.fullmatch(text) else None for text in set(texts)}
+            known = {text: _integer(text.removeprefix(_BOM)) for text in set(texts)}
             numbers = [known[text] for text in texts]
             faults.append((np.array([each is None for each in numbers]), "it is not a whole number"))
             for run in good_runs(writer, faults):
                 writer.store(numbers[run])
             return
         if writer.field.kind == pb.Field.TEXT:
-            wrong = np.array([not (text.isascii() or _is_text(text)) for text in self._small(places, _SMALL_BYTES)])
+            starts = np.array([0 if it.isascii() else _text_start(it) for it in self._small(places, _SMALL_BYTES)])
             for row in np.flatnonzero(sizes > _SMALL_BYTES):
-                wrong[row] = not _is_text(self._read(places[row].tolist()))
-            faults.append((wrong, "it is not UTF-8"))
+                starts[row] = _text_start(self._read(places[row].tolist()))
+            faults.append((starts < 0, "it is not UTF-8"))
+            offsets, sizes = offsets + starts, sizes - starts
         for run in good_runs(writer, faults):
             writer.locate(files[run], offsets[run], sizes[run])
 
@@ -193,7 +196,9 @@ class Members:
                 return _PARSERS[extension](data)
             if extension == "npy":
                 return npy.numbers(data, "the member")
-            return int(data) if extension in _INTEGERS else data.decode() if extension in self._texts else data
+            if extension in _INTEGERS:
+                return int(data.removeprefix(_BOM))
+            return data.decode("utf-8-sig") if extension in self._texts else data
         except (DataError, ValueError, RecursionError) as error:
             return Bad(str(error))
 
@@ -217,9 +222,14 @@ class Members:
             )
 
 
-def _is_text(data: bytes) -> bool:
+def _integer(text: bytes) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) else None
+
+
+def _text_start(data: bytes) -> int:
+    """Past any byte-order mark; -1 if it is not UTF-8."""
     try:
         data.decode()
     except UnicodeDecodeError:
-        return False
-    return True
+        return -1
+    return len(_BOM) * data.startswith(_BOM)

@@ -19,7 +19,7 @@ from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.base import SPARE_SUFFIXES
 from shardfeed_services.worker.formats.parsing import tar
 from shardfeed_services.worker.formats.parsing.members import REPEATED, Place, Sample, columns_of, is_typed
-from shardfeed_services.worker.formats.parsing.tar_census import Census, Keyed
+from shardfeed_services.worker.formats.parsing.tar_census import Census, Keyed, may_be_keys, plain_key
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
 
 Block = tuple[list[bytes], dict[str, Ints]]
@@ -46,7 +46,10 @@ class IrregularError(Exception):
 class TarSamples:
     """Also the `Reader` of the members. After a survey, `optional` has the fields that most samples lack."""
 
-    def __init__(self, file: OpenFile, stream: BinaryIO, rename: Mapping[str, str], out: IndexWriter) -> None:
+    def __init__(
+        self, file: OpenFile, stream: BinaryIO, rename: Mapping[str, str], dotted: str | None, out: IndexWriter
+    ) -> None:
+        self._dotted = dotted
         self.optional: set[str] = set()
         self._file, self._stream, self._rename, self._out = file, stream, rename, out
         self._window: tar.Window = (0, b"")
@@ -55,7 +58,8 @@ class TarSamples:
 
     def ways(self) -> list[Callable[[], Iterator[Block]]]:
         """To be tried in turn, until one raises no IrregularError."""
-        return [self._periodic, lambda: _blocks(self._regular()), lambda: _blocks(self._surveyed())]
+        quick = [] if self._dotted == "key" else [self._periodic, lambda: _blocks(self._regular())]
+        return [*quick, lambda: _blocks(self._surveyed())]
 
     def read(self, file: int, offset: int, size: int) -> bytes:
         self._stream.seek(offset)
@@ -82,7 +86,7 @@ class TarSamples:
                 ends = {self._split(path)[1]: path[len(key) :] for path in first}
                 if not 0 < len(ends) == len(first) < MAX_FIELDS or None in ends or b"/" in b"".join(ends.values()):
                     raise IrregularError
-                self._refuse_archives({*map(str, ends)})
+                self._check_first({*map(str, ends)})
             if whole := len(waiting) - len(waiting) % max(len(ends), 1):
                 yield self._periodic_block(waiting[:whole], ends)
                 del waiting[:whole]
@@ -115,7 +119,7 @@ class TarSamples:
             sample = dict(members)
             if usual is None:
                 usual = sample.keys()
-                self._refuse_archives(set(usual))
+                self._check_first(set(usual))
             if sample.keys() != usual or len(sample) != len(members) or self._linked or len(sample) > MAX_FIELDS:
                 raise IrregularError
             yield key, sample
@@ -131,8 +135,20 @@ class TarSamples:
         if not census.has_universal:  # as in a tar that was not sorted by name
             passes = _regrouped(passes()).__iter__
             census = Census(passes())
+        if self._dotted == "key":
+            census.usual = set()
+        elif self._dotted is None and census.may_have_keys_for_fields:
+            key, sample = next(each for each in passes() if census.usual & each[1].keys())
+            raise DataError(
+                f"{self._file.name} has names such as {key.decode(errors='backslashreplace')}.{min(sample)}, whose "
+                f"numbers would make {len(census.fields)} fields of {census.count} samples. Pass dotted='key' if "
+                "each number is a sample, or dotted='field' if they are the frames or views of one"
+            )
         if census.has_dotted:
             passes = _regrouped(self._split_later(passes(), census)).__iter__
+            census = Census(passes())
+        if census.may_have_updates:
+            passes = self._updated(list(passes())).__iter__
             census = Census(passes())
         joined = census.image_names()
         if joined:
@@ -222,6 +238,22 @@ class TarSamples:
                     own.update({f"{start}.{field}": place for field, place in groups.pop(start).items()})
             yield from ((key + f".{start}".encode() * bool(start), group) for start, group in groups.items() if group)
 
+    def _updated(self, samples: list[Keyed]) -> list[Keyed]:
+        """Members that come again without the rest of their sample replace the earlier ones, as after `tar -r`."""
+        usual = Census(iter({plain_key(key): sample for key, sample in reversed(samples)}.items())).usual
+        kept: list[Keyed] = []
+        latest: dict[bytes, Sample] = {}
+        for key, sample in samples:
+            earlier = latest.get(plain_key(key), {})
+            if earlier.keys() & sample.keys() and (earlier.keys() & usual) - sample.keys():
+                earlier.update(sample)
+            else:
+                latest[plain_key(key)] = sample
+                kept.append((key, sample))
+        if count := len(samples) - len(kept):
+            self._out.note(f"{count} times, members that were added to {self._out.source.name} replace earlier ones")
+        return kept
+
     def _without_strays(self, samples: Iterator[Keyed], census: Census) -> Iterator[Keyed]:
         strays = sum(count for names, count in census.kinds.items() if census.usual.isdisjoint(names))
         few = strays <= max(_FEW_STRAYS, census.count // 100) and 2 * strays < census.count
@@ -239,6 +271,11 @@ class TarSamples:
                 yield key, sample
         if count:
             self._out.note(f"{count} stray files in {self._out.source.name} are left out, such as {first}")
+
+    def _check_first(self, fields: set[str]) -> None:
+        self._refuse_archives(fields)
+        if self._dotted is None and may_be_keys(fields):
+            raise IrregularError
 
     def _refuse_archives(self, usual: set[str]) -> None:
         if usual and usual <= _ARCHIVES:
