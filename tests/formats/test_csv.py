@@ -207,3 +207,22 @@ def test_sparks_backslashes(tmp_path, monkeypatch):
     long = "word " * 40
     assert values(tmp_path, "id,t\n" + f'1,"\\"{long}\\\\"\n' * 2)["t"] == [f'"{long}\\'] * 2
     assert values(tmp_path, 'id,t\n1,"c:\\"\n2,"d:\\"\n')["t"] == ["c:\\", "d:\\"]
+
+
+def test_a_backslash_that_comes_late_is_named(tmp_path):
+    text = "id,t\n" + f"1,{'x' * 1000}\n" * 130 + '2,"a \\"b\\" c"\n'
+    assert r"escape='\\'" in read(tmp_path, text)["t"][-1].cause
+    assert read(tmp_path, text, escape="\\")["t"][-1] == 'a "b" c'
+
+
+def test_a_null_in_the_only_column_is_a_row(tmp_path):
+    assert values(tmp_path, 'x\n1\n""\n\n2\n') == {"x": [1, None, 2]}
+    assert values(tmp_path, 'x\na\n""\nb\n') == {"x": ["a", "", "b"]}
+
+
+def test_shards_that_differ_in_leading_zeros_name_the_option(tmp_path):
+    (tmp_path / "a.csv").write_text("zip,y\n01234,1\n")
+    (tmp_path / "b.csv").write_text("zip,y\n54321,1\n")
+    with pytest.raises(DataError, match="as_text="):
+        scan(tmp_path)
+    assert scan(tmp_path, as_text=["zip"])["zip"] == ["01234", "54321"]

@@ -43,7 +43,7 @@ def split(data: Any, last: bool, delimiter: int, quoted: bool, width: int) -> An
                 while at < end and data[at] == _QUOTE:
                     at, pairs = find(data, at + 1, end, _QUOTE, _QUOTE, 0) + 1, pairs + 1
                 start, stop, is_open, at = first + (pairs == 1), at - 1, at > end, min(at, end)
-                filled = cells if at > first + 2 else filled
+                filled = cells if at > first + 2 or width == 1 else filled  # pandas writes a lone null as ""
                 while at < end and data[at] == _SPACE:
                     at += 1
                 if is_open or (at < end and data[at] != delimiter and data[at] != _LF and data[at] != _CR):

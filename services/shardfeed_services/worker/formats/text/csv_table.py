@@ -116,7 +116,10 @@ class Cells:
 
     def _cause(self, line: int, verdict: int, cells: int) -> str:
         if verdict == csv_rows.MISQUOTED:
-            return f"line {line} has a quote that does not close at the end of a cell"
+            return (
+                f"line {line} has a quote that does not close at the end of a cell; "
+                r"if a backslash escapes quotes, as in Spark's files, pass escape='\\'"
+            )
         return f"line {line} has {cells} cells, expected {len(self.layout.names)}; quote any that holds a delimiter"
 
 
