@@ -251,7 +251,7 @@ class TarSamples:
                 latest[plain_key(key)] = sample
                 kept.append((key, sample))
         if count := len(samples) - len(kept):
-            self._out.note(f"{count} times, members that were added to {self._out.source.name} replace earlier ones")
+            self._out.note(f"members that were added to {self._out.source.name} replace earlier ones ({count} in all)")
         return kept
 
     def _without_strays(self, samples: Iterator[Keyed], census: Census) -> Iterator[Keyed]:
