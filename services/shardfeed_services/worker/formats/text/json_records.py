@@ -11,12 +11,12 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 from shardfeed_services.worker.formats.text.blocks import Window, wrong_encoding
-from shardfeed_services.worker.formats.text.json_syntax import MOST_ITEMS, item_ends
+from shardfeed_services.worker.formats.text.json_syntax import MOST_ITEMS, item_ends, line_feeds
 
 _ARRAY = re.compile(rb"\s*\[(?=\s*[{\]])")
 _ARRAY_LINES = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
 _INDENTED = re.compile(rb"\s*\{[ \t\r]*\n\s*\"")
-_LF, _COMMA = b"\n,"
+_COMMA = ord(",")
 
 
 class Block(NamedTuple):
@@ -25,11 +25,12 @@ class Block(NamedTuple):
     data: Array
     offset: int
     line: int
+    breaks: Ints
     ends: Ints | None = None
 
     def records(self) -> tuple[Ints, Ints, Ints]:
         """The start, end and line of each record, some of which may be blank."""
-        breaks = np.flatnonzero(self.data == _LF)
+        breaks = self.breaks
         if self.ends is None:
             return np.append(0, breaks + 1), np.append(breaks, len(self.data)), self.line + np.arange(len(breaks) + 1)
         starts, ends = np.append(0, self.ends[:-1]), self.ends - (self.data[self.ends - 1] == _COMMA)
@@ -56,8 +57,9 @@ def blocks(text: Iterator[bytes], name: str) -> Iterator[Block]:
 
 
 def _take(window: Window, size: int, ends: Ints | None = None) -> Block:
-    block = Block(np.frombuffer(window.data, np.uint8, size), window.offset, window.line, ends)
-    window.take(size, int(np.count_nonzero(block.data == _LF)))
+    data = np.frombuffer(window.data, np.uint8, size)
+    block = Block(data, window.offset, window.line, line_feeds(data).astype(np.int64), ends)
+    window.take(size, len(block.breaks))
     return block
 
 

@@ -28,7 +28,7 @@ ROW, KEY_HASH, KEY_START, KEY_END, SIGNATURE, START, END = range(7)
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _DOT, _ZERO, _NINE, _E, _N, _U = b'"\\,:-+.09enu'
 _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
-_LOWER = 0x20
+_LF, _LOWER = 0x0A, 0x20
 _WORDS = np.array([[*word.ljust(10, b"\0")] for word in b"null true false NaN Infinity -Infinity".split()], np.uint8)
 _WORD_KINDS = np.array([NULL, BOOL, BOOL, FLOAT, FLOAT, FLOAT])
 _LARGEST_INT = np.frombuffer(b"9223372036854775807", np.uint8)
@@ -236,6 +236,16 @@ def leaves(data: Any, starts: Any, ends: Any, rank: int) -> Any:
             if at >= end:
                 break
     return text[:size], bounds[: items[rank] + 1], depths[:lists], firsts[:lists]
+
+
+@_compiled
+def line_feeds(data: Any) -> Any:
+    """Where they are."""
+    places, count, at = np.empty(len(data), np.int32), 0, find(data, 0, len(data), _LF, _LF, 0)
+    while at < len(data):
+        places[count] = at
+        count, at = count + 1, find(data, at + 1, len(data), _LF, _LF, 0)
+    return places[:count]
 
 
 @_compiled
