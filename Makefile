@@ -1,7 +1,8 @@
-# Each target sets up its own virtual environment: a machine needs only Python 3.11 or later, and make.
+# Each target sets up its own virtual environment: a machine needs only Python 3.14 or later, and make.
 
-PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+# That of .python-version comes first, since the fast image resizer has no build for a later one yet.
+PYTHON ?= $(shell for python in python$$(cat .python-version) python3; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$python && break; done)
 VENV ?= .venv
 GPU_VENV ?= .venv-gpu
 INSTALL = -m pip install --quiet --disable-pip-version-check
@@ -45,7 +46,7 @@ bench-gpu: $(GPU_VENV)/.installed ## Time delivery to a GPU.
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 $(VENV)/bin/pip $(GPU_VENV)/bin/pip:
-	$(if $(PYTHON),,$(error Python 3.11 or later was not found; name one with PYTHON=path))
+	$(if $(PYTHON),,$(error Python 3.14 or later was not found; name one with PYTHON=path))
 	$(PYTHON) -m venv $(patsubst %/bin/pip,%,$@)
 
 $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip

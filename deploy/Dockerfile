@@ -1,6 +1,6 @@
 # One image for the coordinator, the workers and the example trainer. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag shardfeed .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 COPY pyproject.toml README.md /opt/shardfeed/
 COPY client /opt/shardfeed/client

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import functools
 from typing import Any
 
 import pyarrow as pa
@@ -42,15 +43,12 @@ class Column:
 
     def __init__(self, cells: Any) -> None:
         self._cells = cells
-        self._known: Any = None
 
-    @property
+    @functools.cached_property
     def _trimmed(self) -> Any:
-        if self._known is None:  # before Python 3.12, a cached_property would let one thread in at a time
-            cells = pc.utf8_trim_whitespace(self._cells)
-            blank = pc.is_in(cells, _BLANKS)
-            self._known = pc.if_else(blank, _NULL, cells) if blank.true_count else cells
-        return self._known
+        cells = pc.utf8_trim_whitespace(self._cells)
+        blank = pc.is_in(cells, _BLANKS)
+        return pc.if_else(blank, _NULL, cells) if blank.true_count else cells
 
     def kinds(self, candidates: frozenset[str]) -> frozenset[str]:
         """Those of the candidates that hold them all."""

@@ -1,4 +1,4 @@
-"""The library that resamples images: cykooz.resizer, or Pillow on the platforms for which that has no wheel.
+"""The library that resamples images: cykooz.resizer, or Pillow on the platforms and Pythons for which that has no wheel.
 
 They use the same filters but round differently, so their pixels may differ by a level or two.
 """
@@ -22,7 +22,7 @@ DTYPES: dict[np.dtype[Any], str] = {np.dtype(np.uint8): "U8", np.dtype(np.uint16
 MAX_CHANNELS = 4
 
 # Where pyproject.toml requires it, its absence is an error: falling back would change the pixels.
-_REQUIRED = platform.machine() == "x86_64" or sys.platform == "darwin"
+_REQUIRED = sys.version_info < (3, 15) and (platform.machine() == "x86_64" or sys.platform == "darwin")
 LIBRARY = "cykooz.resizer" if _REQUIRED or find_spec("cykooz_resizer") else "pillow"
 """The distribution whose code `resample` runs."""
 
