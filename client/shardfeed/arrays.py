@@ -1,11 +1,11 @@
 """Names for the array types that pass between modules."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[np.int64]
-Bools: TypeAlias = NDArray[np.bool_]
-Seeds: TypeAlias = NDArray[np.uint64]
+type Array = NDArray[Any]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Seeds = NDArray[np.uint64]

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from shardfeed.views.whole import Whole
 
 log = logging.getLogger("shardfeed")
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 _QUIET_SECONDS = 2.0
 _CONNECT_SECONDS = 30.0

@@ -22,12 +22,10 @@ import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import shardfeed
 from tests.support.redis_servers import external_server
-
-T = TypeVar("T")
 
 SHARDFEED = [sys.executable, "-m", "shardfeed_services"]
 _ports_given: set[int] = set()
@@ -43,7 +41,7 @@ def free_port() -> int:
                 return port
 
 
-def wait_until(condition: Callable[[], T], what: str = "a condition", seconds: float = 90) -> T:
+def wait_until[T](condition: Callable[[], T], what: str = "a condition", seconds: float = 90) -> T:
     """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

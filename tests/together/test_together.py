@@ -147,7 +147,7 @@ def test_batches_are_what_the_manual_says(sources, seed, monkeypatch):
     plan = planned(model, options, random) if flawed else None
     if flawed and options["on_error"] == "raise":
         if plan and any(absent(key) for batch in order.flat(plan) for key in named(batch)):
-            with pytest.raises(shardfeed.DataError, match="on_error='mask'|it is null; .* fill="):
+            with pytest.raises(shardfeed.DataError, match=r"on_error='mask'|it is null; .* fill="):
                 read(model, options, random)
         options["on_error"] = "mask"
 

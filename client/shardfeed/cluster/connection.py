@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeAlias, TypeVar, cast
+from typing import Any, Self, cast
 
 import grpc
 
@@ -16,8 +16,7 @@ from shardfeed.cluster import fork_guard
 from shardfeed.cluster.home import token_file
 from shardfeed.errors import AuthError, ShardfeedError, UnavailableError, from_rpc
 
-T = TypeVar("T")
-Metadata: TypeAlias = tuple[tuple[str, str], ...]
+type Metadata = tuple[tuple[str, str], ...]
 
 DEFAULT_PORT = 7400
 DEFAULT_TIMEOUT_SECONDS = 300.0
@@ -120,7 +119,7 @@ class Connection:
         """What every call to `address` carries."""
         return (("authorization", f"Bearer {self.token(address)}"),)
 
-    def stub(self, address: str, service: Callable[[grpc.Channel], T]) -> T:
+    def stub[T](self, address: str, service: Callable[[grpc.Channel], T]) -> T:
         """A plain stub of `service` at `address`."""
         if self._closed.is_set():
             raise ShardfeedError("this connection to the cluster is closed")
@@ -138,7 +137,7 @@ class Connection:
         except grpc.RpcError as error:
             raise from_rpc(error, address) from None
 
-    def ask(
+    def ask[T](
         self,
         service: Callable[[grpc.Channel], Any],
         question: Callable[[Any], T],

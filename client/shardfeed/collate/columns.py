@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from shardfeed.transforms.padding import Pad
 from shardfeed.transport.fetcher import Fetched
 from shardfeed.transport.parts import Part
 from shardfeed.v1.dataset_pb2 import Field
-
-T = TypeVar("T")
 
 MAX_BATCH_BYTES = 16 << 30
 # Arrays below this size get memory of their own, so that keeping a batch's labels does not keep its images.
@@ -73,7 +71,7 @@ class JoinedColumn:
         for _, values, starts, sizes in self._runs(np.dtype(np.uint8)):
             yield values.data, pairwise([*starts.tolist(), int(sizes.sum())])
 
-    def _in_order(self, rows: list[T]) -> list[T]:
+    def _in_order[T](self, rows: list[T]) -> list[T]:
         """Puts rows that come part after part in their places."""
         places = np.concatenate([part.places for part in self._parts])
         if (np.diff(places) > 0).all():

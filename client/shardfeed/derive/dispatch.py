@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     rows: int
 
 
-Maker: TypeAlias = Callable[[str, Piece], Iterable[int | Source]]
+type Maker = Callable[[str, Piece], Iterable[int | Source]]
 """Has the worker at an address make a piece. It gives the rows that are done a few times a second, then the piece."""
 
 

@@ -11,14 +11,14 @@ import importlib
 import json
 import pathlib
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.items import leaves
 
-Path: TypeAlias = tuple[Any, ...]
+type Path = tuple[Any, ...]
 """The keys and positions that lead to a value within an item."""
 
 PACKED = "item"

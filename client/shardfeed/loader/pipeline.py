@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 from shardfeed.arrays import Ints
 from shardfeed.batch import Batch, Receipt
@@ -27,7 +26,7 @@ from shardfeed.v1.worker_pb2 import BatchSpec
 from shardfeed.views.balancing import balanced
 from shardfeed.views.base import View
 
-ReadLengths: TypeAlias = Callable[[str, Ints], Ints]
+type ReadLengths = Callable[[str, Ints], Ints]
 
 
 def fit_to_spec(

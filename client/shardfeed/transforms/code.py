@@ -18,7 +18,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from shardfeed.v1.dataset_pb2 import Field
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 """Compiled functions can be loaded only where this is the same."""
 
-Reducer: TypeAlias = Callable[[Any], Any]
+type Reducer = Callable[[Any], Any]
 """Says how to rebuild an object, as `__reduce__` would, or gives NotImplemented."""
 
 _INSTALLED = frozenset({"site-packages", "dist-packages"})

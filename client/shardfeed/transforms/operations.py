@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from shardfeed.schema.casts import dtype_name
 from shardfeed.transforms.checks import check_operation, to_argument
 from shardfeed.v1.transform_pb2 import Operation
 
-Sides: TypeAlias = int | Sequence[int]
-Colour: TypeAlias = float | Sequence[float]
+type Sides = int | Sequence[int]
+type Colour = float | Sequence[float]
 
 # torchvision also takes Pillow's constants, and has two names for nearest neighbour.
 _ALIASES = {"0": "nearest", "1": "lanczos", "2": "bilinear", "3": "bicubic", "4": "box", "nearest-exact": "nearest"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from shardfeed.transforms.sample import Sample
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.transform_pb2 import Function, Transform
 
-Names: TypeAlias = str | Sequence[str]
-Show: TypeAlias = Callable[[Sequence[Transform]], Sequence[Field]]
+type Names = str | Sequence[str]
+type Show = Callable[[Sequence[Transform]], Sequence[Field]]
 """Runs stages on a sample, and says what the function at their end returned."""
 
 

@@ -7,7 +7,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ MAX_DEPTH = 24
 
 # (size, places, tag) -> the items at those places of an endless stream of passes over range(size).
 # Different tags give independent streams.
-Shuffler: TypeAlias = Callable[[int, Ints, str], Ints]
+type Shuffler = Callable[[int, Ints, str], Ints]
 
 
 @dataclass(frozen=True)

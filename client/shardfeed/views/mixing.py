@@ -7,7 +7,6 @@ import numbers
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from shardfeed.views.interleaving import MAX_PERIOD, places_of, sources_at
 MEASURED_SAMPLES = 1 << 18
 
 # (view, field, positions) -> the lengths of those samples
-Lengths: TypeAlias = Callable[[View, str, Ints], Ints]
+type Lengths = Callable[[View, str, Ints], Ints]
 
 
 @dataclass(frozen=True)

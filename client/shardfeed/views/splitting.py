@@ -155,7 +155,7 @@ def _quotas(left: Ints, sizes: Ints, key: int) -> Ints:
     """Strata x sides. Each side in turn takes its share of what is left, rounded by largest remainder."""
     quotas = np.zeros((len(left), len(sizes)), np.int64)
     for side, size in enumerate(sizes):
-        taken, remainders = np.divmod(left * size, max(left.sum(), 1))
+        taken, remainders = np.divmod(left * size, max(int(left.sum()), 1))
         ties = mix(derive(key, "ties", side), np.arange(len(left)))
         taken[np.lexsort((ties, -remainders))[: size - taken.sum()]] += 1
         quotas[:, side], left = taken, left - taken

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 
 from shardfeed.cluster.connection import DEFAULT_TIMEOUT_SECONDS, Connection, Metadata
-
-T = TypeVar("T")
 
 
 class SelfConnection(Connection):
@@ -23,7 +21,7 @@ class SelfConnection(Connection):
         self.servicer: object = None
         self._to_workers = to_workers
 
-    def ask(
+    def ask[T](
         self,
         service: Callable[[grpc.Channel], Any],
         question: Callable[[Any], T],
@@ -31,7 +29,7 @@ class SelfConnection(Connection):
     ) -> T:
         return question(_DirectStub(self.servicer))
 
-    def stub(self, address: str, service: Callable[[grpc.Channel], T]) -> T:
+    def stub[T](self, address: str, service: Callable[[grpc.Channel], T]) -> T:
         return self._to_workers.stub(address, service)
 
     def metadata(self, address: str) -> Metadata:

@@ -6,15 +6,13 @@ import threading
 import weakref
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from shardfeed.arrays import Array
 from shardfeed.cluster.slots import Slot, slot_of
 from shardfeed.interop.gpus import Gpu
-
-Key = TypeVar("Key", bound=Hashable)
 
 # Fewer bytes than this are quicker to copy on the host, or to send unasked, than to give a transfer of their own.
 _SMALL_BYTES = 1 << 17
@@ -44,7 +42,7 @@ class Span:
     keys: list[Any] = field(default_factory=list)
 
 
-def spans_of(arrays: Mapping[Key, Array]) -> list[Span]:
+def spans_of[Key: Hashable](arrays: Mapping[Key, Array]) -> list[Span]:
     """Covers the arrays that lie in a slot or a block with few spans. The others are in none."""
     spans: list[Span] = []
     for key, array in sorted(arrays.items(), key=lambda item: item[1].ctypes.data):
@@ -62,7 +60,7 @@ def spans_of(arrays: Mapping[Key, Array]) -> list[Span]:
     return spans
 
 
-def all_pinned(arrays: Mapping[Key, Array], spans: list[Span]) -> bool:
+def all_pinned[Key: Hashable](arrays: Mapping[Key, Array], spans: list[Span]) -> bool:
     """Whether `spans`, which are those of `arrays`, hold every array and are pinned."""
     pinned = (span for span in spans if not isinstance(span.owner, Slot) or _locked.get(span.owner))
     return sum(len(span.keys) for span in pinned) == sum(array.size > 0 for array in arrays.values())
@@ -80,7 +78,7 @@ class Pinner:
         self._gpu = gpu
         self._pool = cupy.cuda.PinnedMemoryPool()
 
-    def pin(self, arrays: Mapping[Key, Array]) -> dict[Key, Array]:
+    def pin[Key](self, arrays: Mapping[Key, Array]) -> dict[Key, Array]:
         """Equal arrays in pinned memory. Large ones stay in their slot, and the rest are copied into one block."""
         pinned = dict(arrays)
         loose = {key: array for key, array in arrays.items() if array.size}

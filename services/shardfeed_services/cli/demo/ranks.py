@@ -12,15 +12,13 @@ from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
+from typing import Any
 
 from shardfeed.cluster import connection
 from shardfeed.errors import ShardfeedError
 from shardfeed.feed import Feed
 from shardfeed_services.cli.demo.data import CLASSES, SHAPE
 from shardfeed_services.cli.demo.model import Model
-
-T = TypeVar("T")
 
 RANKS = 2
 _BATCH_SIZE = 64
@@ -122,7 +120,7 @@ def _read(exercise: Exercise, rank: int, peer: Connection, reports: Connection) 
             reports.send(progress)
 
 
-def _exchange(peer: Connection, rank: int, mine: T) -> T:
+def _exchange[T](peer: Connection, rank: int, mine: T) -> T:
     """Gives the other rank's value for this one's. They take turns, since a pipe holds only so much."""
     if rank == 0:
         peer.send(mine)

@@ -16,14 +16,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import redis
 
 from shardfeed.errors import NotFoundError
 from shardfeed.v1 import jobs_pb2 as pb
-
-T = TypeVar("T")
 
 RETENTION_SECONDS = 7 * 24 * 3600
 _PREFIX = "shardfeed:jobs:v1:"
@@ -130,7 +128,7 @@ class JobStore:
         data = self._redis.get(_key("verdict", job.run))
         return pb.Verdict.FromString(data) if data else None
 
-    def change(self, name: str, decide: Callable[[Change], T]) -> T:
+    def change[T](self, name: str, decide: Callable[[Change], T]) -> T:
         """Runs `decide` and makes its changes at once, again from the start if the job's record changed meanwhile."""
 
         def attempt(pipe: Any) -> T:

@@ -11,13 +11,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from shardfeed.hashing import derive, mix
-
-Owner = TypeVar("Owner", bound=Hashable)
 
 CELL_SIZE = 8
 # The assigned worker and three fallbacks: enough until the next table of routes.
@@ -121,7 +118,9 @@ def _deal(readable: Mapping[str, frozenset[int]], replicas: int, before: Sequenc
     return cells
 
 
-def _share(sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[Owner | None]) -> list[Owner | None]:
+def _share[Owner: Hashable](
+    sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[Owner | None]
+) -> list[Owner | None]:
     """Gives each item to the owner that `had` it, or else to the first of its choices with room, and evens them out."""
     loads: dict[Owner, int] = dict.fromkeys(sorted(set().union(*choices), key=str), 0)
     bound = sum(itertools.compress(sizes, choices)) // max(len(loads), 1)
@@ -147,7 +146,7 @@ def _share(sizes: Sequence[int], choices: Sequence[list[Owner]], had: Sequence[O
     return owners
 
 
-def _even_out(
+def _even_out[Owner: Hashable](
     sizes: Sequence[int], choices: Sequence[list[Owner]], owners: list[Owner | None], loads: dict[Owner, int]
 ) -> bool:
     """The fullest owner gives up items while that brings two loads closer, then the next. Says whether any moved."""

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, Query
 from pydantic import BaseModel, Field
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 MAX_LIMIT = 1000
 
 
-class Page(BaseModel, Generic[T]):
+class Page[T](BaseModel):
     """A stretch of a list."""
 
     items: list[T]
@@ -30,7 +27,7 @@ class PageRange:
     offset: int = 0
     limit: int = 100
 
-    def of(self, items: Sequence[T], describe: Callable[[T], U]) -> Page[U]:
+    def of[T, U](self, items: Sequence[T], describe: Callable[[T], U]) -> Page[U]:
         """The page, with only its own items described."""
         end = self.offset + self.limit
         shown = [describe(item) for item in items[self.offset : end]]

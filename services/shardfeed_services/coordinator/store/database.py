@@ -7,7 +7,7 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -21,7 +21,7 @@ from redis.sentinel import Sentinel
 from shardfeed.errors import ConflictError, UnavailableError
 
 # redis-py types each reply as "a value, or an awaitable of it", differently in each release.
-Database: TypeAlias = Any
+type Database = Any
 
 _OLDEST_MAJOR_VERSION = 7
 _CLAIM_MILLISECONDS = 5000

@@ -5,18 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from shardfeed.errors import UnavailableError
 from shardfeed_services.worker.index.writer import Report
 
-Result = TypeVar("Result")
-News = TypeVar("News")
-
 _NEWS_SECONDS = 0.2
 
 
-def with_news(
+def with_news[Result, News](
     name: str, work: Callable[[Report], Result], news: Callable[[int, int], News]
 ) -> Generator[News, None, Result]:
     """Gives `news` of the units done and in all until `work` ends. Once it is closed, the work's next report raises."""

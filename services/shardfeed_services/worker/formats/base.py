@@ -9,14 +9,13 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from shardfeed_services.worker.index.writer import IndexWriter
 from shardfeed_services.worker.storage.probe import Probe
 
 __all__ = ["SPARE_SUFFIXES", "SPLITS", "TRAINING_SPLITS", "Format", "NoOptions", "Probe"]
 
-Options = TypeVar("Options")
 
 TRAINING_SPLITS = frozenset({"train", "training"})
 SPLITS = TRAINING_SPLITS | {"val", "valid", "validation", "dev", "eval", "test", "testing"}
@@ -29,7 +28,7 @@ class NoOptions:
     """The options of a format that has none."""
 
 
-class Format(ABC, Generic[Options]):
+class Format[Options](ABC):
     """A scanner: it runs once over a source, and says where each field of each sample lies.
 
     A folder that no format recognises stands for the sources in it, at any depth, so a format of shards need only

@@ -6,7 +6,6 @@ import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from shardfeed.arrays import Array
 SPILL_BYTES = 1 << 18
 CHUNK_BYTES = 1 << 20
 
-Part: TypeAlias = bytes | str
+type Part = bytes | str
 """A finished blob: its bytes, or the name of its file in the index's folder."""
 
 

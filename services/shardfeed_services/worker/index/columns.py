@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _FEW_RUNS = 64
 _LONG_RUN = 4096
 _MAX_STEP = 1 << 62
 
-Manifest: TypeAlias = dict[str, Any]
+type Manifest = dict[str, Any]
 """How a manifest describes something that is stored."""
 
 

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +27,6 @@ from shardfeed_services.worker.storage.addresses import address_of
 from shardfeed_services.worker.storage.base import File
 from shardfeed_services.worker.storage.files import storage_of
 from shardfeed_services.worker.storage.sigbus import Mapping
-
-T = TypeVar("T")
 
 # A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
 _HEADER_BYTES = 4096
@@ -172,7 +170,7 @@ class StoredValues:
         sizes, shapes = self._sizes, self._shapes
         if self._escapes is not None:
             sizes, texts = np.where(addresses > 0, sizes, 0), []
-            self._access.reserve(kept * int(sizes.sum() + max(sizes.max(), _UNESCAPED_BYTES)))
+            self._access.reserve(kept * (int(sizes.sum()) + max(int(sizes.max()), _UNESCAPED_BYTES)))
             for part in _stretches(sizes, _UNESCAPED_BYTES):
                 text, bounds = _unescaped(addresses[part], sizes[part], self._escapes[part])
                 addresses[part], sizes[part] = address_of(text) + bounds[:-1], np.diff(bounds)
@@ -284,7 +282,7 @@ class StoredValues:
             return self._memory[number][offset : offset + size]
         return self._use(number, mappings.read, offset, size) if size else np.empty(0, np.uint8)
 
-    def _use(self, number: int, action: Callable[..., T], *arguments: int) -> T:
+    def _use[T](self, number: int, action: Callable[..., T], *arguments: int) -> T:
         """Acts on a file that is not mapped. The guard is asked only if it is not the version that was expected."""
         try:
             return action(self._unmapped[number], *arguments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
@@ -23,7 +23,7 @@ _GEOMETRY: dict[str, tuple[Callable[[Any, Sequence[bool]], Run], int]] = {
     "random_resized_crop": (geometry.random_resized_crop, 2 + 2 * geometry.ATTEMPTS),
     "random_horizontal_flip": (geometry.random_horizontal_flip, 1),
 }
-PluginRun: TypeAlias = Callable[[Sequence[tuple[list[Array], Any]]], Iterator[list[Array] | Exception]]
+type PluginRun = Callable[[Sequence[tuple[list[Array], Any]]], Iterator[list[Array] | Exception]]
 # An image may have as many channels as this, or as many as it had before.
 _USUAL_CHANNELS = 4
 # A square map beside a 16:9 photo is within this.

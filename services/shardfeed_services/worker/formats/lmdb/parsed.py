@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from shardfeed_services.worker.index.images import is_image
 from shardfeed_services.worker.index.records import Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, IndexWriter, OpenFile
 
-Parse: TypeAlias = Callable[[bytes], dict[Any, Any]]
+type Parse = Callable[[bytes], dict[Any, Any]]
 
 _EDGE = 2048  # what is read at each end of a large value
 _LARGE = 16 * _EDGE

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError
 
-Buffer: TypeAlias = bytes | memoryview
+type Buffer = bytes | memoryview
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_VARINT_BYTES = 10

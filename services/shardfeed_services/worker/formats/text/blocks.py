@@ -6,7 +6,7 @@ import codecs
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError, LimitError, ShardfeedError
@@ -18,9 +18,6 @@ BLOCK_BYTES = 2 << 20
 # Each column of each block has a fixed cost, and each value takes memory. So where lines are long, blocks are larger.
 _LINE_BYTES, _MOST_GROWTH = 128, 4
 MAX_RECORD_BYTES = 64 << 20
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Places(NamedTuple):
@@ -110,7 +107,7 @@ class Window:
         self.data, self.offset, self.line = self.data[size:], self.offset + size, self.line + lines
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_parallel[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """The results in order, with one item for each core in hand. `work` should release the GIL."""
     threads = cpu_count()
     waiting: deque[Future[R]] = deque()

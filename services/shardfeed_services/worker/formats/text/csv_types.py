@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import functools
 from typing import Any
 
 import pyarrow as pa

@@ -7,7 +7,7 @@ values, joined by `|`, settle its type.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -36,7 +36,6 @@ _SPACE, _ESCAPE, _HEX = (
     np.isin(np.arange(256), [*members]) for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF")
 )
 
-_Function = TypeVar("_Function")
 _compiled: Callable[[_Function], _Function] = numba.njit(nogil=True, cache=True)
 
 

@@ -9,7 +9,7 @@ import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -38,7 +38,7 @@ _TURNS: dict[object, tuple[bool, int, int]] = {
     8: (True, -1, 1),
 }
 
-Decoded: TypeAlias = tuple[Array, Callable[[], object]]
+type Decoded = tuple[Array, Callable[[], object]]
 """The pixels, and a way to find the EXIF orientation that they have yet to be given."""
 
 

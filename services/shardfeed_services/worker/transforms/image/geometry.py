@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.v1.transform_pb2 import Operation
 from shardfeed_services.worker.transforms.image import boxes, pixels
 
-Run: TypeAlias = Callable[[list[Array], list[float]], list[Array]]
+type Run = Callable[[list[Array], list[float]], list[Array]]
 
 ATTEMPTS = 10
 _ZERO = (0.0,)

@@ -1,4 +1,4 @@
-"""The library that resamples images: cykooz.resizer, or Pillow on the platforms and Pythons for which that has no wheel.
+"""The library that resamples images: cykooz.resizer, or Pillow where that has no wheel.
 
 They use the same filters but round differently, so their pixels may differ by a level or two.
 """

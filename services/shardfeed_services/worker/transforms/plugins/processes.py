@@ -12,7 +12,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from shardfeed.errors import BusyError
 from shardfeed_services.runtime.lifeline import spawn
@@ -31,8 +31,6 @@ _ENVIRONMENT = {
     "NO_ALBUMENTATIONS_UPDATE": "1",  # or each asks PyPI for a newer version
 }
 
-T = TypeVar("T")
-
 
 class Ended(NamedTuple):
     """A row has ended two processes."""
@@ -50,7 +48,7 @@ class PluginProcesses:
     def __init__(self) -> None:
         self._idle: list[PluginProcess] = []
 
-    def share(self, work: Callable[[PluginProcess, range], T], count: int) -> Iterator[tuple[range, T | Ended]]:
+    def share[T](self, work: Callable[[PluginProcess, range], T], count: int) -> Iterator[tuple[range, T | Ended]]:
         """Gives `work` a process and all the rows. If that dies, it gets one at a time, up to the first that kills."""
         outcome = self._try(work, rows := range(count))
         if not isinstance(outcome, Ended):
@@ -63,7 +61,7 @@ class PluginProcesses:
             if isinstance(outcome, Ended):
                 return
 
-    def _try(self, work: Callable[[PluginProcess, range], T], rows: range) -> T | Ended:
+    def _try[T](self, work: Callable[[PluginProcess, range], T], rows: range) -> T | Ended:
         while True:
             process = self._take_idle() or PluginProcess()
             try:

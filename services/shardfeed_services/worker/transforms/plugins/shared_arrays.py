@@ -8,12 +8,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ticket: TypeAlias = tuple[tuple[int, ...], str, int]
+type Ticket = tuple[tuple[int, ...], str, int]
 """An array's shape, dtype and offset."""
 
 _ALIGNMENT = 64
