@@ -1,6 +1,5 @@
 """No Read, however wrong, crashes a worker, is an internal error, or writes where it should not."""
 
-import fcntl
 import os
 import sys
 
@@ -9,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from shardfeed.cluster import memfd
 from shardfeed.v1 import worker_pb2 as pb
 from tests.read.calling import outcome
 
@@ -114,14 +114,11 @@ def test_damaged_bytes_get_rows_or_a_plain_refusal(caller):
 def test_a_worker_writes_to_nothing_but_a_sealed_slot_of_the_name_given(alone, caller, tmp_path, flaw):
     nonce, row = os.urandom(16).hex(), alone.rows[5].tobytes()
     name = f"shardfeed-{'0' * 32 if flaw == 'another name' else nonce}"
-    if flaw == "a file":
-        fd = os.open(tmp_path / name, os.O_RDWR | os.O_CREAT)
-    else:
-        fd = os.memfd_create(name, os.MFD_ALLOW_SEALING)
+    fd = os.open(tmp_path / name, os.O_RDWR | os.O_CREAT) if flaw == "a file" else memfd.create(name)
     with open(fd, "r+b") as memory:
         memory.truncate(len(row) - (flaw == "too small"))
         if flaw not in ("a file", "unsealed"):
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            memfd.seal(fd)
         reply = caller.read(caller.request([5], slot={"pid": os.getpid(), "fd": fd, "nonce": nonce}))
         written = memory.read()
     assert (reply.data, written) == ((row, bytes(len(written))) if flaw else (b"", row))

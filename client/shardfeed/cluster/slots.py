@@ -11,7 +11,6 @@ Invariants:
 
 from __future__ import annotations
 
-import fcntl
 import mmap
 import os
 import secrets
@@ -23,6 +22,7 @@ from collections.abc import Callable
 import numpy as np
 
 from shardfeed.arrays import Array
+from shardfeed.cluster import memfd
 from shardfeed.v1 import worker_pb2
 
 NAME_PREFIX = "shardfeed-"
@@ -57,10 +57,10 @@ class Slot:
         fd = -1
         if sys.platform == "linux":
             nonce = secrets.token_hex(16)
-            fd = os.memfd_create(NAME_PREFIX + nonce, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            fd = memfd.create(NAME_PREFIX + nonce)
             os.fchmod(fd, 0o600)
             os.ftruncate(fd, size)
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            memfd.seal(fd)
             self.offer = worker_pb2.Slot(pid=self._pid, fd=fd, nonce=nonce)
         self._map = mmap.mmap(fd, size)
         self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import mmap
 import os
 import re
@@ -12,6 +11,7 @@ import time
 import numpy as np
 
 from shardfeed.arrays import Array
+from shardfeed.cluster import memfd
 from shardfeed.cluster.slots import NAME_PREFIX
 from shardfeed.v1.worker_pb2 import Slot
 
@@ -64,7 +64,7 @@ def _map(slot: Slot) -> Array | None:
             return None
         descriptors.append(fd := os.open(pinned, os.O_RDWR))
         # Writing to memory that has been cut short would kill this process.
-        if not fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+        if not memfd.is_sealed(fd):
             return None
         return np.frombuffer(mmap.mmap(fd, min(os.fstat(fd).st_size, _MAX_SLOT_BYTES)), np.uint8)
     except (OSError, ValueError):

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfeed.cluster import memfd
+
 type Ticket = tuple[tuple[int, ...], str, int]
 """An array's shape, dtype and offset."""
 
@@ -104,6 +106,6 @@ class SharedArrays:
 
 def _nameless_file() -> int:
     if sys.platform == "linux":
-        return os.memfd_create("plugin-arrays")
+        return memfd.create("plugin-arrays")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
