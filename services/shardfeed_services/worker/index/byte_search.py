@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numba.extending
 from llvmlite import ir
 
+_Function = TypeVar("_Function")
 step: Callable[[_Function], _Function] = numba.extending.register_jitable(_nrt=False)
 """For a function that only compiled code calls, and that allocates nothing. Counting references would cost more than
 its work. Unlike `njit`, it is not compiled again for each constant that it is passed, nor wrapped for Python."""

@@ -7,7 +7,7 @@ values, joined by `|`, settle its type.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -36,6 +36,7 @@ _SPACE, _ESCAPE, _HEX = (
     np.isin(np.arange(256), [*members]) for members in (b" \t\r\n", b'"\\/bfnrt', b"0123456789abcdefABCDEF")
 )
 
+_Function = TypeVar("_Function")
 _compiled: Callable[[_Function], _Function] = numba.njit(nogil=True, cache=True)
 
 
