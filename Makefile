@@ -5,6 +5,8 @@ PYTHON ?= $(shell for python in python$$(cat .python-version) python3; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$python && break; done)
 VENV ?= .venv
 GPU_VENV ?= .venv-gpu
+# The training image's own Python, which has its torch and CUDA. It may be as old as 3.12.
+GPU_PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check
 
 # Through the environment, so that a path with spaces or quotes stays whole.
@@ -45,9 +47,12 @@ bench-gpu: $(GPU_VENV)/.installed ## Time delivery to a GPU.
 	$(GPU_VENV)/bin/python $(INSTALL) psutil scikit-image
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
-$(VENV)/bin/pip $(GPU_VENV)/bin/pip:
+$(GPU_VENV)/bin/pip:
+	$(GPU_PYTHON) -m venv $(GPU_VENV)
+
+$(VENV)/bin/pip:
 	$(if $(PYTHON),,$(error Python 3.14 or later was not found; name one with PYTHON=path))
-	$(PYTHON) -m venv $(patsubst %/bin/pip,%,$@)
+	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
 	@echo "Installing Shardfeed into $(VENV) ..."
@@ -56,9 +61,10 @@ $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
 
 # This one also sees the training image's packages, so that torch and CUDA are not downloaded again.
 $(GPU_VENV)/.installed: pyproject.toml | $(GPU_VENV)/bin/pip
-	$(PYTHON) -c 'import site; print(site.getusersitepackages(), *site.getsitepackages(), sep="\n")' \
+	$(GPU_PYTHON) -c 'import site; print(site.getusersitepackages(), *site.getsitepackages(), sep="\n")' \
 		> "$$(echo $(GPU_VENV)/lib/*/site-packages)/image.pth"
-	$(GPU_VENV)/bin/python $(INSTALL) --editable . pytest pytest-timeout hypothesis
-	$(GPU_VENV)/bin/python -c 'import cupy' 2>/dev/null || $(GPU_VENV)/bin/python $(INSTALL) --editable \
-		".[cuda$$($(PYTHON) -c 'import torch; print((torch.version.cuda or "12")[:2])' 2>/dev/null || echo 12)]"
+	$(GPU_VENV)/bin/python $(INSTALL) --ignore-requires-python --editable . pytest pytest-timeout hypothesis
+	$(GPU_VENV)/bin/python -c 'import cupy' 2>/dev/null || $(GPU_VENV)/bin/python $(INSTALL) \
+		--ignore-requires-python --editable \
+		".[cuda$$($(GPU_PYTHON) -c 'import torch; print((torch.version.cuda or "12")[:2])' 2>/dev/null || echo 12)]"
 	@touch $@
