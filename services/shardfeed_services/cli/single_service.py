@@ -8,6 +8,7 @@ from typing import Annotated
 
 from shardfeed_services.cli import flags
 from shardfeed_services.cli.flags import flag
+from shardfeed_services.runtime.imports import lasting_imports
 from shardfeed_services.runtime.lifecycle import exit_within, start_logging, stop_on_signals
 
 
@@ -23,7 +24,8 @@ def coordinator(
     start_logging(log_level)
     stop = stop_on_signals()
     settings = own.settings(server, redis)
-    from shardfeed_services.coordinator.server import run_coordinator
+    with lasting_imports():
+        from shardfeed_services.coordinator.server import run_coordinator
 
     def ready(address: str, http_address: str) -> None:
         text = f"The coordinator is listening on {address}, and for HTTP on {http_address}."
@@ -60,10 +62,11 @@ def worker(
     settings = own.settings(
         server, coordinators=peers, roots=folders, port=port, http_port=http_port, advertise=advertise, name=name
     )
-    from shardfeed_services.runtime.numba_cache import ensure_numba_cache
+    with lasting_imports():
+        from shardfeed_services.runtime.numba_cache import ensure_numba_cache
 
-    ensure_numba_cache()
-    from shardfeed_services.worker.server import run_worker
+        ensure_numba_cache()
+        from shardfeed_services.worker.server import run_worker
 
     def ready(address: str) -> None:
         text = f"Worker {settings.name} is listening on {address}."

@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from shardfeed_services.runtime.cache_share import CacheShare
+from shardfeed_services.runtime.imports import lasting_imports
 from shardfeed_services.runtime.lifecycle import exit_within, one_line, start_logging, stop_on_signals
 from shardfeed_services.runtime.lifeline import when_cut
 
@@ -62,16 +63,18 @@ def _await_settings(stop: threading.Event) -> Any:
 
 
 def _coordinator(answer: Callable[..., None], stop: threading.Event) -> None:
-    from shardfeed_services.coordinator.server import run_coordinator
+    with lasting_imports():
+        from shardfeed_services.coordinator.server import run_coordinator
 
     run_coordinator(_await_settings(stop), lambda rpc, http: answer(address=rpc, http_address=http), stop)
 
 
 def _worker(answer: Callable[..., None], stop: threading.Event) -> None:
-    from shardfeed_services.runtime.numba_cache import ensure_numba_cache
+    with lasting_imports():
+        from shardfeed_services.runtime.numba_cache import ensure_numba_cache
 
-    ensure_numba_cache()
-    from shardfeed_services.worker.server import run_worker
+        ensure_numba_cache()
+        from shardfeed_services.worker.server import run_worker
 
     settings, python_path, cache_sharers = _await_settings(stop)
     sys.path[:] = python_path or sys.path
