@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from shardfeed.errors import DataError
+from shardfeed.schema.image_names import joined_across
 from shardfeed.schema.nulls import gives_nulls
 from shardfeed.v1 import dataset_pb2 as pb
 
@@ -51,6 +53,8 @@ def merge_fields(sources: Sequence[pb.Source], registered: Sequence[str]) -> lis
     if not filled:
         subject = sources[0].path if len(sources) == 1 else f"each of the {len(sources)} sources"
         raise DataError(f"{subject} is empty: it holds no samples")
+    if joined := joined_across(filled):
+        filled = [_renamed(source, joined) for source in filled]
     holders: dict[str, list[_Holder]] = {name: [] for name in _names(filled)}
     for source in filled:
         for field in source.fields:
@@ -71,6 +75,13 @@ def merge_fields(sources: Sequence[pb.Source], registered: Sequence[str]) -> lis
 def is_null_in(source: pb.Source, name: str) -> bool:
     """Whether a field that a source lacks is null there, as opposed to missing."""
     return source.format in _SPARSE or any(f"{name}.".startswith(f"{each}.") for each in source.null_fields)
+
+
+def _renamed(source: pb.Source, names: Mapping[str, str]) -> pb.Source:
+    renamed = copy.deepcopy(source)
+    for field in renamed.fields:
+        field.name = names.get(field.name, field.name)
+    return renamed
 
 
 def _names(sources: Sequence[pb.Source]) -> list[str]:

@@ -222,6 +222,12 @@ def test_a_field_that_a_whole_shard_lacks_is_bad_there_and_counted_over_all(feed
         data[3]
 
 
+def test_shards_whose_images_differ_in_extension_are_served_as_one_field(feed, tmp_path):
+    for n, extension in enumerate(("png", "jpg")):
+        write_tar(tmp_path / f"{n}.tar", [(f"{n}.{extension}", png(n))])
+    check(feed.register(tmp_path, "extensions"), {"jpg": [rgb(png(0)), rgb(png(1))]})
+
+
 def test_a_shard_of_empty_lists_takes_the_type_of_the_others(feed, tmp_path):
     check(feed.register(write_tfrecords(tmp_path, [{"f": []}], [{"f": [0.5, 1.5]}]), "empty"), {"f": [[], [0.5, 1.5]]})
 

@@ -186,6 +186,28 @@ def test_mixed_image_extensions_are_one_field_in_all_shards(tmp_path):
     assert whole(scan(tmp_path)) == list("abcd")
 
 
+def test_whole_shards_may_differ_in_their_images_extension(tmp_path):
+    for n, extension in enumerate(("png", "jpg", "webp")):
+        write_tar(tmp_path / f"{extension}.tar", [(f"{n}.{extension}", png(n)), (f"{n}.cls", b"%d" % n)])
+    found = scan(tmp_path)
+    assert whole(found) == ["1", "0", "2"]
+    assert found.notes == ["shards whose images have different extensions share a field: {'png': 'jpg', 'webp': 'jpg'}"]
+
+
+def test_tars_of_images_alone_share_a_field_only_if_they_are_numbered_alike(tmp_path):
+    for name in ("0.jpg", "1.png", "images.jpg", "masks.png"):
+        write_tar((tmp_path / name).with_suffix(".tar"), [(name, png(len(name)))])
+    assert scan(tmp_path / "?.tar").values == {"jpg": [png(5), png(5)]}
+    with pytest.raises(DataError, match="rename="):
+        scan(tmp_path / "*s.tar")
+
+
+def test_images_that_one_shard_has_together_stay_apart_in_all(tmp_path):
+    write_tar(tmp_path / "0.tar", [("a.jpg", png(0)), ("a.png", png(1))])
+    write_tar(tmp_path / "1.tar", [("b.png", png(2))])
+    assert scan(tmp_path)["png"] == [png(1), png(2)]
+
+
 def test_a_tar_of_tars_is_named(tmp_path):
     inner = write_tar(tmp_path / "inner.tar", pairs("a")).read_bytes()
     path = write_tar(tmp_path / "a.tar", [("n01.tar", inner), ("n02.tar", inner)])

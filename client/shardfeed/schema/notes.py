@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from shardfeed.schema.image_names import joined_across
 from shardfeed.schema.nulls import gives_nulls
 from shardfeed.v1.dataset_pb2 import Dataset
 
@@ -13,7 +14,9 @@ def notes_on(dataset: Dataset) -> list[str]:
         for field in dataset.fields
         if field.bad_count
     ]
-    served = {field.name for field in dataset.fields}
+    if joined := joined_across(dataset.sources):
+        notes.append(f"shards whose images have different extensions share a field: {joined}")
+    served = {field.name for field in dataset.fields} | joined.keys()
     stored = [name for source in dataset.sources for name in source.null_fields]
     stored += [field.name for source in dataset.sources if source.count for field in source.fields if not field.hidden]
     notes += [

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 
+from shardfeed.schema.image_names import IMAGE_EXTENSIONS
+
 IMAGE_HEAD_BYTES = 16
-IMAGE_EXTENSIONS = (
-    *("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff"),
-    *("ppm", "pgm", "pbm", "pnm", "jp2", "avif"),
-)
 
 _IMAGE_SUFFIXES = tuple(f".{each}" for each in IMAGE_EXTENSIONS)
 _IMAGE = re.compile(

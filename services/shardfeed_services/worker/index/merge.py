@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shardfeed.schema.image_names import joined_across
 from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.merging import form_of, is_empty, is_null_in, is_vacant
@@ -27,6 +28,7 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
     fields = [_Field(field, number, tables) for number, field in enumerate(dataset.fields)]
     files, keys = FilesWriter(tables), StringsWriter(tables)
     sources, borrowed = [], []
+    joined = joined_across(dataset.sources)
     row = 0
     for position, index in held:
         first_file = len(fields) + len(files)
@@ -40,7 +42,7 @@ def merge(dataset: pb.Dataset, held: Iterable[tuple[int, SourceIndex]], folder: 
         sources.append([position, row, first_file, keys.rows if len(index.keys) else -1, witnesses])
         if index.source.count:
             keys.copy(index.keys)
-            stored = {each.name: each for each in index.source.fields}
+            stored = {joined.get(each.name, each.name): each for each in index.source.fields}
             for field in fields:
                 if (own := stored.get(field.name)) is None:
                     field.add_absent(dataset.sources[position], row)
@@ -77,14 +79,14 @@ class _Field:
 
     def add(self, index: SourceIndex, own: pb.Field, first_row: int, first_file: int, blobs: dict[int, int]) -> None:
         self._note_dtype(first_row, own.dtype if own.total_bytes else self._field.dtype)
-        columns = index.field(self.name)
+        columns = index.field(own.name)
         self._sizes.copy(columns.sizes)
         for axis, column in self._dims.items():
             column.copy(columns.dims[axis])
         self._bad_rows.copy(columns.bad_rows, first_row)
         self._causes.copy(columns.causes)
 
-        values_file, shift = index.values_file(self.name), 0
+        values_file, shift = index.values_file(own.name), 0
         if values_file not in blobs:
             blobs, shift = {**blobs, values_file: self._number}, self._values.size
             self._values.write(index.entry.manifest["owned"][~values_file])
@@ -117,7 +119,7 @@ class _Field:
 
     def add_blank(self, index: SourceIndex, own: pb.Field, first_row: int) -> None:
         """A source whose samples say nothing of the field's type. Each list becomes the dataset's own empty one."""
-        columns, count = index.field(self.name), index.source.count
+        columns, count = index.field(own.name), index.source.count
         empty = b"" if self._field.kind == pb.Field.ARRAY else b"[]"
         starts, last = np.fromiter(columns.bad_rows, np.int64), -2
         for rows in Run(count, 0, 1).chunks():

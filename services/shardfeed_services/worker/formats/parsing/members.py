@@ -14,13 +14,14 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError, LimitError
+from shardfeed.schema.image_names import IMAGE_EXTENSIONS
 from shardfeed.schema.nulls import NULL
 from shardfeed.v1 import dataset_pb2 as pb
 from shardfeed_services.worker.formats.parsing import npy
 from shardfeed_services.worker.formats.parsing.bad_samples import good_runs
 from shardfeed_services.worker.formats.parsing.compression import inflate
 from shardfeed_services.worker.formats.parsing.plain_data import unpack_msgpack, unpickle
-from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS, IMAGE_HEAD_BYTES, is_image
+from shardfeed_services.worker.index.images import IMAGE_HEAD_BYTES, is_image
 from shardfeed_services.worker.index.records import Bad, Located, Records
 from shardfeed_services.worker.index.writer import MAX_FIELDS, FieldWriter, IndexWriter
 

@@ -6,12 +6,10 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from itertools import combinations
 
 import numpy as np
 
 from shardfeed_services.worker.formats.parsing.members import Sample
-from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
 from shardfeed_services.worker.index.writer import MAX_FIELDS
 
 Keyed = tuple[bytes, Sample]
@@ -79,21 +77,6 @@ class Census:
             if not self.usual and (at := len(parts) - 1 - (parts[-1] == "gz")) > 0:
                 return ".".join(parts[:at]), ".".join(parts[at:])
         return "", name
-
-    def image_names(self) -> dict[str, str]:
-        """New names for the image fields that differ only in their extension, and that no sample has together."""
-        images = sorted(
-            (name.rpartition(".")[0], IMAGE_EXTENSIONS.index(extension), name)
-            for name in self.fields
-            if (extension := name.rpartition(".")[2]) in IMAGE_EXTENSIONS
-        )[:MAX_FIELDS]
-        joined: dict[str, str] = {}
-        for (start, _, first), (other_start, _, other) in combinations(images, 2):
-            if start == other_start and first not in joined and other not in joined:
-                group = {first, *(name for name, target in joined.items() if target == first)}
-                if not any(other in kind and group & kind for kind in self.kinds):
-                    joined[other] = first
-        return joined
 
     def _total(self) -> None:
         self.count = self.kinds.total()

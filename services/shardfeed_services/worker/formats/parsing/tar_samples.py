@@ -16,6 +16,7 @@ import numpy as np
 
 from shardfeed.arrays import Ints
 from shardfeed.errors import DataError
+from shardfeed.schema.image_names import joined_images
 from shardfeed_services.worker.formats.base import SPARE_SUFFIXES
 from shardfeed_services.worker.formats.parsing import tar
 from shardfeed_services.worker.formats.parsing.members import REPEATED, Place, Sample, columns_of, is_typed
@@ -150,7 +151,7 @@ class TarSamples:
         if census.may_have_updates:
             passes = self._updated(list(passes())).__iter__
             census = Census(passes())
-        joined = census.image_names()
+        joined = joined_images(census.kinds)
         if joined:
             self._out.note(f"images with several extensions share a field: {joined}")
             census.rename(joined)

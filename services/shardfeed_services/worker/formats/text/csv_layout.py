@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardfeed.errors import DataError, LimitError
-from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
+from shardfeed.schema.image_names import IMAGE_EXTENSIONS
 from shardfeed_services.worker.index.writer import MAX_FIELDS
 
 HEAD_CHARACTERS = 128_000

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardfeed.errors import DataError
+from shardfeed.schema.image_names import IMAGE_EXTENSIONS
 from shardfeed_services.worker.formats.base import Probe
 from shardfeed_services.worker.formats.parsing.compression import contents
-from shardfeed_services.worker.index.images import IMAGE_EXTENSIONS
 
 IMAGE_EXTENSION = rf"\.(?i:{'|'.join(IMAGE_EXTENSIONS)})"
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
