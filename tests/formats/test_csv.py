@@ -26,8 +26,8 @@ VALUES = {
 
 def rewritten(delimiter=",", end="\n", decimal=".", **dialect):
     rows = [[cell.replace(".", decimal) for cell in row] for row in csv.reader(io.StringIO(CLEAN))]
-    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator=end, **dialect).writerows(rows)
-    return text.getvalue()
+    csv.writer(text := io.StringIO(), delimiter=delimiter, **dialect).writerows(rows)
+    return text.getvalue().replace("\r\n", end)
 
 
 def read(folder, text, name="a.csv", **options):
@@ -226,3 +226,18 @@ def test_shards_that_differ_in_leading_zeros_name_the_option(tmp_path):
     with pytest.raises(DataError, match="as_text="):
         scan(tmp_path)
     assert scan(tmp_path, as_text=["zip"])["zip"] == ["01234", "54321"]
+
+
+def test_long_text_is_a_header_unless_the_text_below_it_is_long_too(tmp_path):
+    long = "how was it " * 7 + "today?"
+    survey = read(tmp_path, f"name,{long}\nann,good\nbob,poor\n")
+    assert survey.values == {"name": ["ann", "bob"], long: ["good", "poor"]}
+    assert "header=False" in survey.notes[0]
+    posts = read(tmp_path, f"ann,{long}\nbob,so {long}\n")
+    assert (posts["column_1"], "header=True" in posts.notes[0]) == (["ann", "bob"], True)
+
+
+def test_a_title_that_may_be_the_only_columns_name_gives_the_option(tmp_path):
+    text = "film\nHeat|crime\nUp|2009\n"
+    assert "delimiter=','" in read(tmp_path, text).notes[1]
+    assert values(tmp_path, text, delimiter=",") == {"film": ["Heat|crime", "Up|2009"]}

@@ -102,9 +102,11 @@ def _delimiter(readings: dict[str, list[_Row]], name: str, doubts: list[str]) ->
         return usual
     if (top := _title_rows(rows)) and all(len(row.cells) == 1 for row in readings[usual]):
         is_set_apart = rows[top - 1].next_line < rows[top].line or rows[0].cells[0].startswith("#")
-        if not is_set_apart and not _names_values(rows[top], rows[top + 1 :]):
-            doubts.append(f"the file is read as one column; delimiter={best!r} splits it, below a title")
-            return usual
+        if not is_set_apart:
+            if not _names_values(rows[top], rows[top + 1 :]):
+                doubts.append(f"the file is read as one column; delimiter={best!r} splits it, below a title")
+                return usual
+            doubts.append(f"the file is split at {best!r}; delimiter={usual!r} reads one column, named by the title")
     return best
 
 
@@ -161,7 +163,7 @@ def _names_values(first: _Row, body: list[_Row]) -> bool:
 
 
 def _is_header(first: _Row, body: list[_Row], name: str) -> bool | None:
-    """None for short text above text, which may be either."""
+    """None for text above text, which may be either unless it is long just where that below is."""
     kinds = [_kind(cell) for cell in first.cells]
     if "file" in kinds:
         return False
@@ -175,7 +177,9 @@ def _is_header(first: _Row, body: list[_Row], name: str) -> bool | None:
             )
         return False
     is_repeated = any(row.cells == first.cells for row in body)  # as in files that were joined
-    return None if is_repeated or max(map(len, first.cells)) <= _MAX_NAME_CHARACTERS else False
+    long, *below = ({at for at, it in enumerate(row.cells) if len(it) > _MAX_NAME_CHARACTERS} for row in (first, *body))
+    is_like_the_rest = long and (not body or long <= set[int]().union(*below))
+    return False if is_like_the_rest and not is_repeated else None
 
 
 def _is_heading(row: _Row, body: list[_Row]) -> bool:
