@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import dis
+import sys
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +14,8 @@ import numpy as np
 from shardfeed.arrays import Bools, Ints
 from shardfeed.interop.convert import like, move
 from shardfeed.order.steps import Cursor, Steps
+
+_UNPACKING = (dis.opmap["UNPACK_SEQUENCE"], dis.opmap["UNPACK_EX"])
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Batch(MutableMapping[str, Any]):
     view that each came from. `valid` is False for filler rows. `shapes[field]` is rows x dimensions, before padding.
     These stay NumPy arrays wherever the fields go. With `pack`, `ids`, `positions` and `sources` list the segments.
     `padded[field]` says where the padding lies. With a transform, `seeds` has the seed of each row's first function.
+    A batch of tuples has the fields "0", "1" and so on, and `x, y = batch` gives their values.
     """
 
     __slots__ = (
@@ -149,8 +154,21 @@ class Batch(MutableMapping[str, Any]):
     def __delitem__(self, field: str) -> None:
         del self._fields[field]
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Any]:
+        # A mapping must give its keys to a loop, so only the caller's instruction can tell `x, y = batch` from one.
+        caller = sys._getframe().f_back
+        if caller and caller.f_code.co_code[caller.f_lasti] in _UNPACKING and any(map(_is_place, self._fields)):
+            return self._members()
         return iter(self._fields)
+
+    def _members(self) -> Iterator[Any]:
+        places = list(map(str, range(len(self))))
+        if self._fields.keys() != set(places):
+            raise TypeError(
+                f"this batch cannot be unpacked as a tuple: it has the fields {list(self._fields)}, expected {places}. "
+                "Take them by name, or give the loader a collate_fn, such as torch.utils.data.default_collate"
+            )
+        return map(self._fields.__getitem__, places)
 
     def __len__(self) -> int:
         return len(self._fields)
@@ -164,3 +182,8 @@ class Batch(MutableMapping[str, Any]):
         )
         place = f"epoch={self.epoch}, step={self.step}, rows={len(self.valid)}, " if hasattr(self, "ids") else ""
         return f"Batch({place}{{{', '.join(fields)}}})"
+
+
+def _is_place(field: object) -> bool:
+    """Whether it names a member of a tuple, or something within one."""
+    return isinstance(field, str) and field.partition(".")[0].isdecimal()

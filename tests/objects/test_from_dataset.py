@@ -297,3 +297,13 @@ def test_the_next_epoch_is_made_before_it_is_asked_for(adopt, tmp_path):
     with noting("ahead").loader(4, shuffle=False, epoch=0) as loader:
         assert len(list(loader)) == 3
         wait_until(lambda: coming <= set((tmp_path / "ahead").read_text().split()), "epoch 1 to be read ahead")
+
+
+def test_a_batch_of_tuples_unpacks_into_its_values_and_is_still_a_mapping(adopt):
+    batches = epoch(adopt(lambda i: (i, -i), 4), 2)
+    assert [(x.tolist(), y.tolist()) for x, y in batches] == [([0, 1], [0, -1]), ([2, 3], [-2, -3])]
+    first, *_ = batch = batches[0]
+    assert first is batch["0"]
+    assert list(batch) == list(dict(batch)) == [name for name, _ in batch.items()] == ["0", "1"]
+    with pytest.raises(TypeError, match=r"'1\.id'.*collate_fn"):
+        _image, _target = epoch(adopt(lambda i: (i, {"id": i}), name="nested"))[0]
