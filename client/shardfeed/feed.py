@@ -113,7 +113,7 @@ class Feed:
         """Any object with `__len__` and `__getitem__`, run on the workers, with its random draws seeded by sample.
 
         A dict's items are fields, and a tuple's are "0", "1" and so on. Checkpoints load for as long as its class's
-        name, its length, `name` and `version` stay the same. A `datasets.Dataset` on disk is read in place.
+        name, length, plain data, `name` and `version` stay the same. A `datasets.Dataset` on disk is read in place.
         """
         if isinstance(dataset, Dataset):
             raise TypeError(f"{dataset!r} is Shardfeed's already; call its loader()")

@@ -63,12 +63,11 @@ def test_a_bulk_method_that_gives_other_values_is_not_used(numbers):
     assert batch_of(numbers, transform=T.Map(Wrong()))["x"].tolist() == list(range(0, 1200, 2))
 
 
-@pytest.mark.parametrize("source", ["clock", "system", "own generator", "counter"])
+@pytest.mark.parametrize("source", ["clock", "system", "counter"])
 def test_a_function_that_does_not_repeat_is_refused_unless_that_is_allowed(numbers, source):
     draw = {
         "clock": time.perf_counter,
         "system": lambda: os.urandom(8),
-        "own generator": np.random.default_rng(0).random,
         "counter": iter(range(10**6)).__next__,
     }[source]
     stage = T.Map(lambda _: {"x": draw()})

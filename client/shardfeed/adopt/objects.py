@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.adopt.contents import contents
 from shardfeed.adopt.handles import reopen
 from shardfeed.cluster.client import Cluster
 from shardfeed.collate.columns import JoinedColumn
@@ -60,8 +61,9 @@ def check_has_positions(dataset: Any) -> None:
 def run_on_workers(cluster: Cluster, dataset: Any, name: str | None, version: str | int | None) -> View:
     """The fingerprint leaves out the pickle, which differs from run to run, and the module, which may be __main__."""
     title = type(dataset).__name__
-    identity = fingerprint_of("object", title, len(dataset), name or "", "" if version is None else str(version))
     code = Code(Getter(dataset), title, reopen)
+    given = name or "", "" if version is None else str(version)
+    identity = fingerprint_of("object", title, len(dataset), *given, contents(dataset, selection_only=bool(name)))
     stored = Dataset()
     stored.CopyFrom(cluster.numbers(f"object-{identity[:16]}", len(dataset), identity))
     stored.name = name or title

@@ -19,9 +19,10 @@ from shardfeed.errors import AccessError, UnavailableError
 from shardfeed.items.form import objects_in
 from shardfeed.loader.options import BatchOptions, BatchRecipe
 from shardfeed.schema.pieces import piece_name
+from shardfeed.transforms.code import held
 from shardfeed.transforms.operations import WorkerOperation
 from shardfeed.transforms.output_schema import Arrangement, Schema
-from shardfeed.transforms.sample import column_schemas
+from shardfeed.transforms.sample import column_schemas, functions_of
 from shardfeed.transforms.stages import Map, On, stages_of
 from shardfeed.transport.code import CodeSender
 from shardfeed.transport.objects import with_objects
@@ -104,7 +105,9 @@ class _Derivation:
     def run(self, code: str) -> View:
         """`code` names the stages."""
         makers = self._makers()
-        recipe = piece_name(code, makers, [field.SerializeToString().hex() for field in self._fields])
+        recipe = piece_name(
+            code, self._sent_values(), makers, [field.SerializeToString().hex() for field in self._fields]
+        )
         pieces = list(cut(self._ordered, self._reads, recipe))
         request = ComputeRequest(fields=self._fields, makers=makers, repeats=-(-_REPEATS // len(pieces)))
         parent = self._view.branches[0].datasets[0].name
@@ -118,6 +121,13 @@ class _Derivation:
         _warn_of_bad_samples(dataset)
         added = Whole(dataset)
         return Extended(self._view, added if self._places is None else Selection(added, self._places))
+
+    def _sent_values(self) -> list[str]:
+        """Names the modules' values that go with the functions, and each dataset object, as a whole."""
+        functions = [held(function.digest) for function in functions_of(self._spec.transforms)]
+        objects = [held(dataset.items.digest) for dataset in objects_in(self._view)]
+        names = [identify(code.settings).digest for code in functions]
+        return names + [identify(code.present_state(), code.reduce).digest for code in objects]
 
     def _read_spec(self, branch: Branch) -> tuple[ReadSpec, list[int]]:
         """What to read of a branch, and the positions there of the datasets that it needs."""

@@ -15,14 +15,15 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardfeed.transforms.code import PYTHON, file_hash, name_of, own_file
+from shardfeed.transforms.code import PYTHON, name_of
+from shardfeed.transforms.modules import file_hash, instructions, is_importable, own_file
 
 # Code that uses these takes in what cannot be seen from here.
 _OPEN_BUILTINS = frozenset({"open", "eval", "exec", "globals", "input", "__import__"})
@@ -33,6 +34,7 @@ _OPEN_NAMES = frozenset(
 _PLAIN = (type(None), bool, int, float, complex, type(Ellipsis))
 _BOOKKEEPING = frozenset({"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"})
 _BOOKKEEPING |= {"_abc_impl", "__annotations__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__"}
+_BOOKKEEPING |= {"__annotate__", "__annotate_func__", "__annotations_cache__"}
 _LONGEST_PATH = 4096
 
 
@@ -43,9 +45,12 @@ class Identity(NamedTuple):
     doubts: list[str]
 
 
-def identify(value: object) -> Identity:
-    """The same in every run for the same code and values. Comments and the lines of a script have no part in it."""
-    walk = _Walk()
+def identify(value: object, reduce: Callable[[Any], Any] | None = None) -> Identity:
+    """The same in every run for the same code and values. Comments and the lines of a script have no part in it.
+
+    `reduce` is that of a dataset object, which is in doubt anyway. Its files count by their paths alone.
+    """
+    walk = _Walk(reduce=reduce)
     try:
         walk.add(value)
     except RecursionError:
@@ -54,7 +59,10 @@ def identify(value: object) -> Identity:
 
 
 class _Walk:
-    def __init__(self, seen: Mapping[int, tuple[int, object]] | None = None) -> None:
+    def __init__(
+        self, seen: Mapping[int, tuple[int, object]] | None = None, reduce: Callable[[Any], Any] | None = None
+    ) -> None:
+        self._reduce = reduce
         self.hash = hashlib.sha256()
         self.doubts: list[str] = []
         self._seen = dict(seen or {})  # it holds each value, so that no other gets its id
@@ -66,7 +74,8 @@ class _Walk:
             self._write("plain", hex(value) if kind is int else repr(value))
         elif kind is str:
             self._write("text", value)
-            if ("." in value or os.sep in value) and len(value) < _LONGEST_PATH and _is_data(value):
+            may_be_path = ("." in value or os.sep in value) and len(value) < _LONGEST_PATH
+            if may_be_path and not self._reduce and _is_data(value):
                 self.doubts.append(f"names {value}, whose content may change")
         elif kind in (bytes, bytearray):
             self._write("bytes", value)
@@ -94,7 +103,7 @@ class _Walk:
     def _add_set(self, values: Any) -> None:
         digests = []
         for value in values:
-            walk = _Walk(None if type(value) in (str, bytes, *_PLAIN) else self._seen)
+            walk = _Walk(None if type(value) in (str, bytes, *_PLAIN) else self._seen, self._reduce)
             walk.add(value)
             digests.append(walk.hash.digest())
             self.doubts += walk.doubts
@@ -106,6 +115,8 @@ class _Walk:
             self._add_all("list", value)
         elif kind in (dict, MappingProxyType):
             self._add_all("dict", (each for item in value.items() for each in item))
+        elif self._reduce and (reduced := self._reduce(value)) is not NotImplemented:
+            self.add(reduced)
         elif isinstance(value, np.ndarray) and kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             self._write(f"array {value.dtype} {value.shape}", np.ascontiguousarray(value).reshape(-1).view("u1").data)
         elif torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
@@ -137,7 +148,7 @@ class _Walk:
 
     def _add_definition(self, value: Any) -> None:
         module = value.__module__ or "__main__"
-        importable = module != "__main__" and _find(sys.modules.get(module), value.__qualname__) is value
+        importable = is_importable(value)
         self._write("definition", value.__qualname__)
         if importable:
             self._add_module(module)
@@ -158,7 +169,7 @@ class _Walk:
             self._add_module(module)  # a library made it, of what it closes over
             return
         self.add(function.__code__)
-        steps = list(_instructions(function.__code__))
+        steps = list(instructions(function.__code__))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         loaded = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
         opened = _OPEN_BUILTINS.intersection(loaded).difference(function.__globals__) | _OPEN_NAMES.intersection(names)
@@ -217,17 +228,6 @@ class _Walk:
             self._add_module(getattr(value, "__module__", None) or type(value).__module__)
         else:
             self.add(tuple(tuple(part) if isinstance(part, Iterator) else part for part in parts))
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _find(module: object, qualified_name: str) -> object:
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), qualified_name.split("."), module)
 
 
 def _is_own(module: str) -> bool:

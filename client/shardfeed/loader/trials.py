@@ -65,7 +65,7 @@ def check_repeats(fetcher: Fetcher) -> None:
                 raise ValueError(
                     f"{column.name!r} of sample {fetched.ids[0]} differs between two runs of {names} with the same "
                     "seed, so a resume would not be exact. Draw from random, numpy.random or torch's global "
-                    "generator, and not from the clock, a counter or a generator of your own; or pass "
+                    "generator, and not from the clock, a counter or a generator made on the way; or pass "
                     "deterministic=False"
                 )
         if pairs:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import importlib
 import linecache
 import os
-import pickle
 import sys
 import traceback
 from contextlib import suppress
+from typing import Any
 
 from cloudpickle import cloudpickle  # type: ignore[import-untyped]
 
-from shardfeed.transforms.code import file_hash, own_file
+from shardfeed.transforms import pickling
+from shardfeed.transforms.modules import Setting, file_hash, own_file
 from shardfeed.v1.transform_pb2 import Code
+from shardfeed_services.worker.transforms.plugins.seeding import Generators
 
 _TRACEBACK_LENGTH = 6000
+_ABSENT: Any = object()
 _FIRST_PATH, _FIRST_DIRECTORY = list(sys.path), os.getcwd()
 # The hash of each of the user's modules, from when it was first seen here. None is for any other module.
 _imported: dict[str, str | None] = dict.fromkeys(sys.modules)
@@ -32,11 +35,12 @@ class Stale(Refused):
 class Loaded:
     """One function, and what has been learnt from running it."""
 
-    _entered: object = None
+    _entered: Loaded | None = None
 
     def __init__(self, data: bytes) -> None:
         self.size = len(data)
-        self._token = object()
+        self._settings: list[Setting] = []  # while it is entered, the values that its own have displaced
+        self._generators: list[Any] = []
         self.draws: set[str] = set()
         """The generators that it has been seen to use."""
         self.row_seconds = float("inf")
@@ -49,7 +53,7 @@ class Loaded:
         # cloudpickle would rewrite a class that an earlier function brought, and so change what that one does.
         cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
         try:
-            self.function = pickle.loads(code.pickle)
+            self.function, generators = pickling.load(code.pickle, self._apply)
         except ModuleNotFoundError as error:
             raise Refused(
                 f"needs the module {error.name!r}, which this worker lacks; install it on the workers. To send a "
@@ -59,17 +63,36 @@ class Loaded:
             self.check_modules()
             raise Refused(f"cannot be unpickled on this worker:\n{self.traceback(error)}") from None
         self.check_modules()
+        self._generators += generators
         code.ClearField("pickle")
         self._code = Code.FromString(code.SerializeToString())  # a message keeps the memory of a cleared field
 
     def enter(self) -> None:
-        """Gives this process the sender's working directory and its folders of modules."""
-        if Loaded._entered is self._token:
+        """Gives this process the sender's working directory, its folders of modules, and its values in them."""
+        if Loaded._entered is self:
             return
-        Loaded._entered = self._token
+        if Loaded._entered:
+            Loaded._entered._swap()
+        Loaded._entered, Generators.private = self, self._generators
+        self._swap()
         sys.path[:] = dict.fromkeys([*self._code.paths, *_FIRST_PATH])
         with suppress(OSError):
             os.chdir(self._code.directory if os.path.isdir(self._code.directory) else _FIRST_DIRECTORY)
+
+    def _apply(self, settings: list[Setting]) -> None:
+        self._settings = settings
+        self._swap()
+
+    def _swap(self) -> None:
+        """Exchanges the modules' values for those kept here. What a function has put there is kept for its return."""
+        for at, (owner, name, value) in enumerate(self._settings):
+            present = getattr(owner, name) if name.startswith("__") else vars(owner).get(name, _ABSENT)
+            if present is not value:
+                self._settings[at] = owner, name, present
+                if value is _ABSENT:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, value)
 
     def check_modules(self) -> None:
         """Raises Stale if this process has imported another version of one of the sender's modules."""

@@ -1,15 +1,18 @@
-"""The global generators of a process that runs sent functions. Only libraries that are loaded are seeded."""
+"""The generators of a process that runs sent functions. Only libraries that are loaded are seeded."""
 
 from __future__ import annotations
 
 import functools
+import pickle
 import random
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+_STRIDE = 0x9E3779B9  # between the seeds of a function's own generators. torch heeds only 32 bits.
 
 
 class _Generator(NamedTuple):
@@ -19,6 +22,9 @@ class _Generator(NamedTuple):
 
 class Generators:
     """Make one, before any of a user's code is loaded. `seed` is that of the call in progress."""
+
+    private: ClassVar[list[Any]] = []
+    """Those that were pickled with the function that runs."""
 
     def __init__(self) -> None:
         self.seed = 0
@@ -51,12 +57,12 @@ class Generators:
 
     def seeders(self, names: Collection[str] | None) -> list[Callable[[int], object]]:
         """What seeds these generators, or all."""
-        return [each.seed for name, each in self._generators.items() if names is None or name in names]
+        return [each.seed for name, each in self._all().items() if names is None or name in names]
 
     @contextmanager
     def watching(self, seeded: Collection[str] | None, seed: int) -> Iterator[set[str]]:
         """Gives a set that afterwards names the generators which were used in the block, and are not `seeded`."""
-        watched = {name: each for name, each in self._generators.items() if seeded is not None and name not in seeded}
+        watched = {name: each for name, each in self._all().items() if seeded is not None and name not in seeded}
         for each in watched.values():
             each.seed(seed)
         before = {name: each.state() for name, each in watched.items()}
@@ -66,6 +72,16 @@ class Generators:
         if seeded is not None:
             used |= {name for name, each in watched.items() if each.state() != before[name]}
             used |= self._used - set(seeded)
+
+    def _all(self) -> dict[str, _Generator]:
+        if not (private := self.private):
+            return self._generators
+
+        def seed(seed: int) -> None:
+            for number, generator in enumerate(private, 1):
+                _seed(generator, (seed + number * _STRIDE) % 2**32)
+
+        return self._generators | {"private": _Generator(seed, lambda: list(map(_state, private)))}
 
     def _notice(self, name: str, module: Any, attribute: str) -> None:
         """Code that reads a generator's state depends on its seed, even if it leaves the state as it was."""
@@ -114,3 +130,23 @@ class Generators:
         for each in classes:
             if "__call__" in vars(each):
                 each.__call__ = seeding(each.__call__)
+
+
+def _seed(generator: Any, seed: int) -> None:
+    """Leaves it as a new one with this seed would be."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, np.random.RandomState) and type(generator._bit_generator) is not np.random.MT19937:
+        generator.set_state(type(generator._bit_generator)(seed).state)  # type: ignore[arg-type]
+    elif isinstance(generator, random.Random | np.random.RandomState):
+        generator.seed(seed)
+    else:
+        generator.manual_seed(seed)
+
+
+def _state(generator: Any) -> object:
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state().numpy().tobytes()
