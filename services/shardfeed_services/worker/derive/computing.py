@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ class Computation:
 
     def makers(self) -> dict[str, str]:
         """Those of this worker."""
-        [reply] = self._ask(ReadRequest(spec=self._request.spec, makers_only=True))
+        reply, _ = self._ask(ReadRequest(spec=self._request.spec, makers_only=True))
         return dict(reply.makers)
 
     def write(self, out: IndexWriter, report: Report) -> None:
@@ -111,17 +111,22 @@ class Computation:
                     "same each time, and give the rest to the loader as transform="
                 )
 
-    def _ask(self, request: ReadRequest) -> Iterator[ReadReply]:
-        """The caller has the admin token, so it may run code."""
-        return map(ReadReply.FromString, self._reads.read(request, lambda _: None, self._wanted, lambda: True))
+    def _ask(self, request: ReadRequest) -> tuple[ReadReply, Array]:
+        """The reply and its data. The caller has the admin token, so it may run code."""
+        data = np.empty(0, np.uint8)
+
+        def room(size: int) -> Array:
+            nonlocal data
+            return (data := np.empty(size, np.uint8))
+
+        [reply] = self._reads.read(request, lambda _: None, self._wanted, lambda: True, room)
+        return ReadReply.FromString(reply), data
 
     def _read(self, places: Ints, attempt: int) -> _Rows:
         ids = [each[places] for each in self._ids]
         seeds = mix(derive("derive", attempt), ids[0] + attempt * np.arange(len(places)) * self.count)
         request = ReadRequest(spec=self._request.spec, ids=[each.tobytes() for each in ids], seeds=seeds.tobytes())
-        received = bytearray()
-        for reply in self._ask(request):
-            received += reply.data
+        reply, data = self._ask(request)
         if reply.missing_code:
             raise MissingCode(*reply.missing_code)
         for sample in reply.bad:
@@ -130,7 +135,7 @@ class Computation:
                 raise UnavailableError(sample.message)
             if sample.fault == BadSample.FILE:
                 raise DataError(sample.message)
-        data, good = np.frombuffer(received, np.uint8), len(places) - len(reply.bad)
+        good = len(places) - len(reply.bad)
         bad = dict(sorted((sample.row, sample.message) for sample in reply.bad))
         return _Rows(len(places), [_values(block, data, good) for block in reply.blocks], bad)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from shardfeed.arrays import Ints, Seeds
+from shardfeed.arrays import Array, Ints, Seeds
 from shardfeed.errors import AccessError, BusyError, DataError, LimitError, UnavailableError
 from shardfeed.limits import MAX_REPLY_BYTES, MAX_REQUEST_ROWS
 from shardfeed.transforms.code import Shown
@@ -67,19 +67,27 @@ class Reads:
         reserve: Callable[[int], None],
         wanted: Callable[[], bool],
         may_run_code: Callable[[], bool] = lambda: False,
+        room: Callable[[int], Array] | None = None,
     ) -> Iterator[bytes]:
-        """Serialized replies. `reserve` is told of memory before it is used; `wanted` says if the caller waits."""
+        """Serialized replies. `reserve` is told of memory before it is used; `wanted` says if the caller waits.
+
+        A caller in this process can have the data written to the bytes that its `room` gives for their number.
+        """
         if functions_of(request.spec.batch.transforms) and not may_run_code():
             raise AccessError("running code that was sent needs the admin token, but this token may only read")
         try:
-            yield from self._read(request, reserve, wanted)
+            yield from self._read(request, reserve, wanted, room)
         except Shown as shown:
             yield ReadReply(shown=shown.fields).SerializeToString()
         except MemoryError:
             raise BusyError("this worker is short of memory just now; try again shortly") from None
 
     def _read(
-        self, request: ReadRequest, reserve: Callable[[int], None], wanted: Callable[[], bool]
+        self,
+        request: ReadRequest,
+        reserve: Callable[[int], None],
+        wanted: Callable[[], bool],
+        room: Callable[[int], Array] | None,
     ) -> Iterator[bytes]:
         spec = request.spec.SerializeToString(deterministic=True)
         if len(spec) > MAX_SPEC_BYTES:
@@ -161,6 +169,7 @@ class Reads:
             reply.blocks.append(layouts[-1].block)
         reply.read_seconds = time.perf_counter() - started - reply.decode_seconds
         reply.disk_seconds = access.disk_seconds
+        slot = room(reply.size) if room else slot
         if slot is not None and reply.size <= len(slot):
             self._copy(reply, layouts, 0, reply.size, address_of(slot))
         else:

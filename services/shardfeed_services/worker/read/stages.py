@@ -53,10 +53,10 @@ class Made:
         if self.arrays:
             arrays = self.by_row()
             return LocatedRows.of_arrays(name, [arrays[row] for row in rows.tolist()], self.channels_last)
+        self.pieces.sort(key=lambda piece: piece[0][0])  # each is a stretch of the rows
         having = np.concatenate([some for some, _ in self.pieces])
-        order = having.argsort(kind="stable")
         located = LocatedRows.of_packed([packed for _, packed in self.pieces], self.channels_last)
-        return located.take(order[having[order].searchsorted(rows)])
+        return located if len(having) == len(rows) else located.take(having.searchsorted(rows))
 
 
 class Source(NamedTuple):
@@ -237,18 +237,21 @@ class _Run:
             self._located[name] = self._sources[name].values.rows()
         columns = [made[name].by_row() if name in made else self._located[name] for name in stage.reads]
         seeds = call_seeds(checked(self._seeds, self._count), stage.first_call)
-        bad: dict[int, str] = {}
+        rows, bad = self._good(rows), dict[int, str]()
 
-        def work(some: list[int]) -> None:
-            taken = np.array(some)
-            given = [[it[row] for row in some] if isinstance(it, dict) else it.take(taken).packed() for it in columns]
-            for good, outputs, failures in call(given, seeds[taken].tolist()):
+        def work(some: range) -> None:
+            taken = rows[some.start : some.stop]
+            given = [
+                [it[row] for row in taken.tolist()] if isinstance(it, dict) else it.take(taken).packed()
+                for it in columns
+            ]
+            for good, outputs, failures in call(given, seeds[taken]):
                 for at, failure in failures.items():
                     if not isinstance(failure, DataError):
-                        raise Fatal(some[at], failure)
-                    bad[some[at]] = str(failure)
+                        raise Fatal(taken.item(at), failure)
+                    bad[taken.item(at)] = str(failure)
                 for result, packed in zip(results, outputs, strict=True) if good else ():
                     result.pieces.append((taken if len(good) == len(some) else taken[list(good)], packed))
 
-        self._pool.run(work, self._good(rows).tolist(), self._wanted, parallel=True, pace=stage.pace)
+        self._pool.run(work, range(len(rows)), self._wanted, parallel=True, pace=stage.pace)
         return bad

@@ -191,7 +191,7 @@ class Pipeline:
                     "use a smaller batch, or Resize the images"
                 )
 
-        def work(some: list[int]) -> None:
+        def work(some: range) -> None:
             # A unit is one copy of one row.
             going: dict[int, list[Array] | None] = dict.fromkeys(at * copies + n for at in some for n in range(copies))
             loaded: tuple[int, list[Array]] = -1, []

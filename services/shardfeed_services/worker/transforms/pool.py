@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 from shardfeed.errors import ShardfeedError, UnavailableError
@@ -17,9 +15,10 @@ _HANDFUL_SECONDS = 0.002
 _HANDFUL_ROWS = 64
 _STALL_SECONDS = 600.0
 # A call to a sent function costs more, and its rows may take a microsecond each.
-_FUNCTION_SECONDS = 0.015
+_FUNCTION_SECONDS = 0.045
 _FUNCTION_ROWS = 8192
-_BULK_FACTOR = 6
+_BULK_SECONDS = 0.09
+_BULK_ROWS = 1 << 15
 # When every thread has been on one handful of other work for this long, a request does its rows on its own thread.
 _STUCK_SECONDS = 2.0
 
@@ -41,11 +40,22 @@ class Pace:
 
     @classmethod
     def of_functions(cls, bulk: bool = False) -> Pace:
-        factor = _BULK_FACTOR if bulk else 1
-        return cls(factor * _FUNCTION_SECONDS, factor * _FUNCTION_ROWS)
+        return cls(_BULK_SECONDS, _BULK_ROWS) if bulk else cls(_FUNCTION_SECONDS, _FUNCTION_ROWS)
 
     def note(self, rows: int, seconds: float) -> None:
         self.rows = max(1, min(2 * self.rows, int(rows * self._seconds / (seconds + 1e-9)), self._most))
+
+
+class _Pending:
+    """Gives each row to one thread."""
+
+    def __init__(self, rows: range) -> None:
+        self._rows, self._lock = rows, threading.Lock()
+
+    def take(self, count: int) -> range:
+        with self._lock:
+            taken, self._rows = self._rows[:count], self._rows[count:]
+        return taken
 
 
 class FairPool:
@@ -58,8 +68,8 @@ class FairPool:
 
     def run(
         self,
-        work: Callable[[list[int]], None],
-        rows: Iterable[int],
+        work: Callable[[range], None],
+        rows: range,
         wanted: Callable[[], bool],
         *,
         parallel: bool,
@@ -69,7 +79,7 @@ class FairPool:
 
         Requests for the same work may share a `pace`.
         """
-        pending = iter(rows := list(rows))  # A list's iterator gives each item to one thread.
+        pending = _Pending(rows)
         handful = pace or Pace(_HANDFUL_SECONDS, _HANDFUL_ROWS)
         share = -(-len(rows) // self._threads) if parallel else len(rows)
 
@@ -77,7 +87,7 @@ class FairPool:
             end = time.monotonic() + _TURN_SECONDS
             _turn.wanted = wanted
             try:
-                while some := list(itertools.islice(pending, min(handful.rows, share))):
+                while some := pending.take(min(handful.rows, share)):
                     check_wanted()
                     working[threading.get_ident()] = (began := time.monotonic()), handful
                     work(some)
@@ -85,7 +95,7 @@ class FairPool:
                     if now > end:
                         return True
             except BaseException:
-                deque(pending, maxlen=0)
+                pending.take(len(rows))
                 raise
             finally:
                 working.pop(threading.get_ident(), None)
@@ -103,7 +113,7 @@ class FairPool:
             if done:
                 progressed = time.monotonic()
             elif time.monotonic() - progressed > _STALL_SECONDS:
-                deque(pending, maxlen=0)
+                pending.take(len(rows))
                 raise ShardfeedError(f"no sample was processed for {_STALL_SECONDS:.0f} s; a plugin may be stuck")
             for future in done:
                 if error := None if future.cancelled() else future.exception():

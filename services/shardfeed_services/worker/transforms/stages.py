@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shardfeed.arrays import Array
 from shardfeed.errors import DataError
 from shardfeed.transforms.checks import kind_of, needs_images
@@ -160,7 +162,7 @@ def _sent(call: FunctionCall, after: Sequence[Schema]) -> PluginRun:
     def run(rows: Sequence[tuple[list[Array], int]]) -> Iterator[list[Array] | Exception]:
         columns = [list(column) for column in zip(*(values for values, _ in rows), strict=True)]
         outcomes: dict[int, list[Array] | Exception] = {}
-        for good, outputs, failures in call(columns, [seed for _, seed in rows]):
+        for good, outputs, failures in call(columns, np.array([seed for _, seed in rows], np.int64)):
             outcomes |= failures
             for row, *values in zip(good, *(output.rows() for output in outputs), strict=True):
                 outcomes[row] = [

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message import DecodeError
 
-from shardfeed.arrays import Array
+from shardfeed.arrays import Array, Ints
 from shardfeed.errors import AccessError, DataError, LimitError, UnavailableError
 from shardfeed.limits import MAX_CODE_BYTES
 from shardfeed.transforms.code import PYTHON, Shown
@@ -105,7 +105,7 @@ class FunctionCall:
         self._message = function.SerializeToString()
         self._inputs = [(schema.name, schema.kind, schema.given_as) for schema in given]
 
-    def __call__(self, columns: Sequence[Packed | list[Array]], seeds: list[int]) -> Iterator[Returned]:
+    def __call__(self, columns: Sequence[Packed | list[Array]], seeds: Ints) -> Iterator[Returned]:
         """Rows are counted from 0. Raises Shown if the function's outputs were not given."""
 
         def run(process: PluginProcess, rows: range) -> Returned:
@@ -122,12 +122,12 @@ class FunctionCall:
                 yield outcome
 
     def _run(
-        self, process: PluginProcess, columns: Sequence[Packed | list[Array]], seeds: list[int], rows: range
+        self, process: PluginProcess, columns: Sequence[Packed | list[Array]], seeds: Ints, rows: range
     ) -> Returned:
         def ask(code: bytes | None) -> Any:
-            process.shared.reach(0)
-            tickets = list(map(process.shared.put_rows, columns))
-            return process.ask(_RUNNER, self._message, code, self._is_map, self._inputs, tickets, seeds)
+            (shared := process.shared).reach(0)
+            tickets = list(map(shared.put_rows, columns))
+            return process.ask(_RUNNER, self._message, code, self._is_map, self._inputs, tickets, shared.put(seeds))
 
         used = process.answered
         kind, *rest = ask(None)

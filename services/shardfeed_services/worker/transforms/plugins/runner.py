@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
@@ -31,7 +31,7 @@ from shardfeed_services.worker.allocator import Allocator
 from shardfeed_services.worker.transforms.plugins.child import end_if_short
 from shardfeed_services.worker.transforms.plugins.loading import Loaded, Refused, Stale
 from shardfeed_services.worker.transforms.plugins.seeding import Generators
-from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, SharedArrays
+from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed, SharedArrays, Ticket
 from shardfeed_services.worker.transforms.plugins.values import (
     Collector,
     Differs,
@@ -108,9 +108,10 @@ class _Handful:
         is_map: bool,
         inputs: Sequence[tuple[str, int, str]],
         columns: Sequence[Any],
-        seeds: list[int],
+        seeds: Ticket,
     ) -> None:
-        self._loaded, self._outputs, self._is_map, self._seeds = loaded, function.outputs, is_map, seeds
+        self._loaded, self._outputs, self._is_map = loaded, function.outputs, is_map
+        self._seeds = shared.view(seeds)
         self._function = loaded.function.making(function) if function.HasField("items") else loaded.function
         self._is_object = function.HasField("items")
         self._draws = set(loaded.draws) if self._is_object else set()
@@ -135,7 +136,7 @@ class _Handful:
             seeded = loaded.draws if loaded.row_seconds < _QUICK_ROW_SECONDS and len(self._seeds) > 2 else None
             began = time.perf_counter()
             ended = None
-            with _generators.watching(seeded, self._seeds[0]) as unseeded:
+            with _generators.watching(seeded, self._seeds.item(0)) as unseeded:
                 try:
                     collectors, bad = self._each(seeded)
                 except _Ended as error:
@@ -154,11 +155,10 @@ class _Handful:
 
     def _together(self) -> list[Collector] | None:
         """None if `many` fails, so that the calls for each row can tell which is to blame."""
-        collectors: list[Collector] | None = list(map(Collector, self._outputs))
-        with _generators.watching(self._draws, self._seeds[0]) as used, _no_collection():
+        collectors: list[Collector] | None = collectors_for(self._outputs, self._shared)
+        with _generators.watching(self._draws, self._seeds.item(0)) as used, _no_collection():
             try:
-                columns = dict(zip(self._names, map(self._whole, range(len(self._names))), strict=True))
-                made = self._function.each(self._seeding()) if self._draws else self._function.many(columns)
+                made = self._function.each(self._seeding()) if self._draws else self._function.many(self._by_name())
                 for collector in collectors or ():
                     collector.take_all(made[collector.name])
                 if len(made) != len(self._outputs) or {*map(len, collectors or ())} != {len(self._seeds)}:
@@ -173,14 +173,20 @@ class _Handful:
     def _seeding(self) -> Iterator[int]:
         """A dataset object's numbers. As each is taken, the generators that the object uses are seeded for it."""
         seeders, generators = _generators.seeders(self._draws), _generators
-        for seed, number in zip(self._seeds, np.asarray(self._columns[0]).tolist(), strict=True):
+        for seed, number in zip(self._seeds.tolist(), np.asarray(self._columns[0]).tolist(), strict=True):
             generators.seed = seed
             generators.calls += 1
             for seeder in seeders:
                 seeder(seed)
             yield number
 
-    def _whole(self, number: int) -> Any:
+    def _by_name(self) -> dict[str, Any]:
+        columns = map(self._values, range(len(self._names)))
+        return {
+            name: it if isinstance(it, np.ndarray) else list(it) for name, it in zip(self._names, columns, strict=True)
+        }
+
+    def _values(self, number: int) -> Iterable[Any]:
         tickets, (_, kind, given_as) = self._tickets[number], self._inputs[number]
         if kind in (Field.TEXT, Field.BYTES) and given_as != PACKED and not isinstance(tickets, list):
             data, shapes = map(self._shared.view, tickets)
@@ -189,27 +195,24 @@ class _Handful:
         column = self._shared.rows(tickets, len(self._seeds))
         if kind == Field.ARRAY and given_as == leaves.ARRAY and not isinstance(column, list):
             return column.copy()
-        return list(map(self._converters[number], column))
+        return map(self._converters[number], column)
 
     def _numbers(self) -> list[Collector] | None:
         """A Map that draws nothing and gives Python numbers, in a tight loop. None if any row needs more care."""
-        function, names = self._function, self._names
+        function, names, collectors = self._function, self._names, list(map(Collector, self._outputs))
+        take, count = itemgetter(*(it.name for it in collectors)), len(collectors)
         try:
-            columns = list(map(self._whole, range(len(names))))
-            if len(names) == 1:
-                name = names[0]
-                made = [function({name: value}).copy() for value in columns[0]]
+            columns = list(map(self._values, range(len(names))))
+            if len(names) == count == 1:
+                [name], made = names, collectors[0].name
+                rows = [it[made] if len(it := function({name: value})) == 1 else None for value in columns[0]]
             else:
-                made = [function(dict(zip(names, row, strict=False))).copy() for row in zip(*columns, strict=True)]
-            collectors = list(map(Collector, self._outputs))
-            for collector in collectors:
-                values = list(map(itemgetter(collector.name), made))
-                if not {bool, int, float}.issuperset(map(type, values)):
-                    return None
-                collector.take_all(values)
+                samples = (dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True))
+                rows = [take(it) if len(it := function(sample)) == count else None for sample in samples]
+            outputs = [rows] if count == 1 else [list(map(itemgetter(at), rows)) for at in range(count)]  # type: ignore[arg-type]
+            return collectors if all(map(Collector.take_numbers, collectors, outputs)) else None
         except Exception:
             return None
-        return collectors if set(map(len, made)) == {len(collectors)} else None
 
     def _each(self, seeded: Collection[str] | None) -> tuple[list[Collector], dict[int, str]]:
         numbers = self._outputs and all(it.given_as == leaves.PYTHON and not it.shape for it in self._outputs)
@@ -217,7 +220,7 @@ class _Handful:
             return quick, {}
         collectors, bad = collectors_for(self._outputs, self._shared), dict[int, str]()
         seeders, generators, call = _generators.seeders(seeded), _generators, self._call()
-        for row, (seed, *values) in enumerate(zip(self._seeds, *self._columns, strict=True)):
+        for row, (seed, *values) in enumerate(zip(self._seeds.tolist(), *self._columns, strict=True)):
             generators.seed = seed
             generators.calls += 1
             for seeder in seeders:

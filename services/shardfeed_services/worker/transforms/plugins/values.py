@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -45,12 +46,10 @@ def converter(kind: int, given_as: str) -> Callable[[Any], Any]:
     return lambda array: leaves.from_array(np.array(array), given_as)
 
 
-def strings(kind: int, rows: Packed) -> list[Any]:
-    """All of a column of text or bytes, at a tenth of the cost of converting each row."""
-    data, ends = rows.data.tobytes(), rows.sizes.cumsum().tolist()
-    whole = data.decode() if kind == Field.TEXT and data.isascii() else data
-    values = [whole[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    return list(map(bytes.decode, values)) if kind == Field.TEXT and whole is data else values  # type: ignore[arg-type]
+def strings(kind: int, rows: Packed) -> Iterator[Any]:
+    """A column of text or bytes, at a tenth of the cost of `converter`. Each is made in the memory of the last."""
+    values = map(io.BytesIO(rows.data.data).read, rows.sizes.tolist())
+    return map(bytes.decode, values) if kind == Field.TEXT else values
 
 
 def _picture(array: Array, given_as: str) -> Any:
@@ -138,24 +137,27 @@ class Collector:
             self._pieces, self._shapes = list(values), [(len(value),) for value in values]
             return
         if isinstance(values, list | tuple):
-            if not self._numbers.issuperset(map(type, values)):
-                for value in values:
-                    self.add(value)
-                return
-            values = np.array(values, self._dtype)
+            for value in () if self.take_numbers(values) else values:
+                self.add(value)
+            return
         block = _plain(self.name, values)[1]
         self._block = np.array(block.reshape(len(block), *self._conformed(block[0]).shape), self._dtype, order="C")
+
+    def take_numbers(self, values: Sequence[Any]) -> bool:
+        """Takes all the values, if they are Python's numbers of the field's kind."""
+        if not (values and self._numbers.issuperset(map(type, values))):
+            return False
+        self._block = np.frombuffer(struct.pack(f"{len(values)}{self._dtype.char}", *values), self._dtype)
+        return True
 
     def __len__(self) -> int:
         return len(self._shapes if self._block is None else self._block)
 
     def content(self) -> tuple[bytes, list[tuple[int, ...]]]:
         """Equal for equal values."""
-        if self._tail:
-            return self._tail.view(self._ticket()).tobytes(), self._shapes
-        if self._block is None:
-            return b"".join(self._pieces), self._shapes
-        return self._block.tobytes(), [self._block.shape[1:]] * len(self)
+        if self._block is not None:
+            return self._block.tobytes(), [self._block.shape[1:]] * len(self)
+        return self._tail.view(self._ticket()).tobytes() if self._tail else b"".join(self._pieces), self._shapes
 
     def put(self, shared: SharedArrays) -> tuple[Ticket, Ticket]:
         """The values end to end, and their shapes: one for each, or one for all."""
