@@ -137,6 +137,23 @@ def test_the_fingerprint_is_pinned_and_follows_content_alone(tmp_path):
     assert scan(write_toy(tmp_path / "e.toy", values, labels=[0, 1, 3])).fingerprint != first
 
 
+def test_ranges_that_are_close_far_long_or_out_of_order_hash_as_their_bytes(tmp_path):
+    random = np.random.default_rng(0)
+    data = random.bytes(8 << 20)
+    sizes = random.choice([0, 1, 700, 9000], 600)
+    sizes[[100, 101, 400]] = 300_000, 1_100_000, 260_000
+    offsets = np.abs((sizes + random.choice([0, 0, 3, 512, 512, 9000, -900], 600)).cumsum() - sizes)
+    (path := tmp_path / "data").write_bytes(data)
+
+    def fingerprint(add):
+        Scripted.script = lambda path, out: add(out.field(pb.Field(name="v", kind=pb.Field.BYTES)), out.file(path)[0])
+        return scan(path, "scripted").fingerprint
+
+    values = [data[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
+    stored = fingerprint(lambda field, _: field.store(values))
+    assert fingerprint(lambda field, file: field.locate(file, offsets, sizes)) == stored
+
+
 def test_the_fingerprint_does_not_depend_on_how_samples_were_written(scripted):
     def at_once(path, out):
         out.field(pb.Field(name="v", dtype="uint8", shape=[2])).stride(out.file(path)[0], 0, 100)

@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from shardfeed_services.worker.storage.files import open_file
 
 WHOLE_BYTES = 64 << 20
 SAMPLES = 1000
+_GAP_BYTES = 8 << 10
+_STRETCH_BYTES = 256 << 10
 
 Update = Callable[[bytes | memoryview], None]
 
@@ -119,21 +122,29 @@ def _hash_located(update: Update, index: SourceIndex, field: str, rows: Ints) ->
     files, offsets, sizes = files[located], offsets[located], sizes[located]
     apart = (files[1:] != files[:-1]) | (offsets[1:] != offsets[:-1] + sizes[:-1])
     starts = np.flatnonzero(np.concatenate([[True], apart]))
-    joined = zip(files[starts].tolist(), offsets[starts].tolist(), np.add.reduceat(sizes, starts).tolist(), strict=True)
-    for number, ranges in itertools.groupby(joined, key=lambda each: each[0]):
+    files, sizes, offsets = files[starts], np.add.reduceat(sizes, starts), offsets[starts]
+    ends = offsets + sizes
+    gaps = offsets[1:] - ends[:-1]
+    # Short ranges that follow one another closely are read as one stretch.
+    apart = (np.diff(files) != 0) | (gaps < 0) | (gaps > _GAP_BYTES) | (sizes[1:] > _STRETCH_BYTES)
+    cuts = np.flatnonzero(apart | (np.diff(offsets // _STRETCH_BYTES) != 0)) + 1
+    stretches = itertools.pairwise([0, *cuts.tolist(), len(files)])
+    for number, group in itertools.groupby(stretches, key=lambda each: files.item(each[0])):
         copy, entry = index.copy, index.entry
         path = (
             copy.files.get(copy.base, number).path if number >= 0 else entry.folder / entry.manifest["owned"][~number]
         )
-        _hash_ranges(update, str(path), (each[1:] for each in ranges))
+        with open_file(str(path)) as handle:
+            for first, last in group:
+                _hash_stretch(update, handle.stream, offsets[first:last], ends[first:last])
 
 
-def _hash_ranges(update: Update, path: str, ranges: Iterable[tuple[int, int]]) -> None:
-    with open_file(path) as handle:
-        stream = handle.stream
-        for offset, size in ranges:
-            stream.seek(offset)
-            while size > CHUNK_BYTES:
-                update(stream.read(CHUNK_BYTES))
-                size -= CHUNK_BYTES
-            update(stream.read(size))
+def _hash_stretch(update: Update, stream: BinaryIO, starts: Ints, ends: Ints) -> None:
+    start, end = starts.item(0), ends.item(-1)
+    stream.seek(start)
+    if len(starts) == 1:
+        for at in range(start, end, CHUNK_BYTES):
+            update(stream.read(min(CHUNK_BYTES, end - at)))
+        return
+    data = memoryview(stream.read(end - start))
+    update(b"".join([data[a:b] for a, b in zip((starts - start).tolist(), (ends - start).tolist(), strict=True)]))
