@@ -6,10 +6,12 @@ Every such module is imported when a worker first looks at data, so it imports h
 from __future__ import annotations
 
 import dataclasses
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from shardfeed_services.worker.index.writer import IndexWriter
 from shardfeed_services.worker.storage.probe import Probe
@@ -70,6 +72,9 @@ class Format[Options](ABC):
 
     def parse(self, options: Mapping[str, Any]) -> Options:
         """The user's options as an instance of `self.options`. Whole numbers arrive as floats, and tuples as lists."""
+        if not options and "pydantic" not in sys.modules:  # it loads slower than most sources are scanned
+            with suppress(TypeError, ValueError):
+                return cast("Options", self.options())
         import pydantic
 
         known = [field.name for field in dataclasses.fields(self.options)]

@@ -6,6 +6,7 @@ import codecs
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any, NamedTuple
 
 from shardfeed.arrays import Ints
@@ -108,8 +109,12 @@ class Window:
 
 
 def in_parallel[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """The results in order, with one item for each core in hand. `work` should release the GIL."""
-    threads = cpu_count()
+    """The results in order, with one item for each core in hand. `work` should release the GIL.
+
+    The first is done alone, since a survey often needs no more.
+    """
+    threads, items = cpu_count(), iter(items)
+    yield from map(work, islice(items, 1))
     waiting: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads, "scan") as pool:
         for item in items:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardfeed.arrays import Array, Ints
+from shardfeed.arrays import Array, Bools, Ints
 from shardfeed.errors import DataError, LimitError
 from shardfeed_services.worker.formats.tables.arrays import numbers_of, strings_from
 from shardfeed_services.worker.formats.text import json_syntax as syntax
@@ -148,7 +148,8 @@ class JsonTable:
             verdicts[wrong] = _NOT_UTF8
             found = found[verdicts[found[:, syntax.ROW]] == syntax.SOUND]
         kept = verdicts != syntax.BLANK
-        found[:, syntax.ROW] = (kept.cumsum() - 1)[found[:, syntax.ROW]]
+        if not kept[:-1].all():
+            found[:, syntax.ROW] = (kept.cumsum() - 1)[found[:, syntax.ROW]]
         verdicts, lines = verdicts[kept], lines[kept]
         bad = {row: f"line {lines[row]} {_CAUSES[verdicts[row]]}" for row in np.flatnonzero(verdicts).tolist()}
         parsed = _Parsed(lines, bad, {}, set())
@@ -191,7 +192,7 @@ class JsonTable:
         arrays, places = {}, {}
         for column, name in self._columns.items():
             values = parsed.values.get(name, np.empty((0, syntax.END + 1), np.int64))
-            values = values[values[:, syntax.SIGNATURE] != syntax.NULL]
+            values = _only(values, values[:, syntax.SIGNATURE] != syntax.NULL)
             starts, ends = np.zeros((2, len(parsed.lines)), np.int64)
             starts[values[:, syntax.ROW]], ends[values[:, syntax.ROW]] = _spans(values)
             present, kind = ends > 0, self.types[column]
@@ -209,6 +210,10 @@ class JsonTable:
 
 def _signature(values: Ints) -> int:
     return int(np.bitwise_or.reduce(values[:, syntax.SIGNATURE]))
+
+
+def _only(values: Ints, kept: Bools) -> Ints:
+    return values if kept.all() else values.compress(kept, 0)
 
 
 def _spans(values: Ints) -> tuple[Ints, Ints]:
@@ -229,7 +234,8 @@ def _by_key(data: Array, found: Ints, most: int) -> dict[str, Ints] | None:
     groups = {}
     for key, parts in spellings.items():
         rows = parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts))
-        groups[key] = found[rows[np.diff(found[rows, syntax.ROW], append=-1) != 0]]
+        values = found.take(rows, 0)
+        groups[key] = _only(values, np.diff(values[:, syntax.ROW], append=-1) != 0)
     return groups
 
 
