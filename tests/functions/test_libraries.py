@@ -91,3 +91,12 @@ def test_real_pipelines_repeat_exactly_and_equal_calls_by_hand(cluster, remote, 
     with remote.register(corpus.table(label=range(400))).loader(400, seed=0, transform=corners) as loader:
         batch = loader.peek()
     assert len(set(zip(batch["a"].tolist(), batch["b"].tolist(), strict=True))) == 16
+
+
+def test_a_private_torch_generator_is_seeded_for_each_sample(remote, corpus):
+    torch = pytest.importorskip("torch")
+    own = torch.Generator()
+    stage = T.Map(lambda _: {"x": torch.rand((), generator=own)})
+    batch = remote.register(corpus.table(n=range(8))).loader(8, transform=stage).peek()
+    seeds = [(seed + 0x9E3779B9) % 2**32 for seed in batch.seeds.tolist()]
+    assert batch["x"].tolist() == [torch.rand((), generator=own.manual_seed(seed)).item() for seed in seeds]

@@ -113,7 +113,11 @@ def output_schema(
 def check_image(title: str, schema: Schema) -> None:
     """Raises ValueError unless the field holds images whose axes are beyond doubt."""
     if schema.layout not in (Arrangement.HWC, Arrangement.CHW, Arrangement.HW):
-        raise ValueError(f"{title}: field {schema.name!r} is not an image; expected an image file, H x W or C x H x W")
+        several = schema.kind == Field.ARRAY and len(schema.shape or ()) == 4
+        raise ValueError(
+            f"{title}: field {schema.name!r} is not an image; expected an image file, H x W or C x H x W"
+            + (". For several crops, have the function return one, and give T.On copies=" if several else "")
+        )
     if schema.doubt:
         raise ValueError(f"{title}: field {schema.name!r} {schema.doubt}")
 

@@ -12,6 +12,7 @@ import numpy as np
 from shardfeed.arrays import Array, Ints
 from shardfeed.errors import DataError, UnavailableError
 from shardfeed.hashing import derive, mix
+from shardfeed.schema.nulls import NULL
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.pieces_pb2 import ComputeRequest
 from shardfeed.v1.worker_pb2 import BadSample, Block, ReadReply, ReadRequest
@@ -37,8 +38,13 @@ class _Values(NamedTuple):
     starts: Ints
     data: Array
 
-    def content(self, row: int) -> tuple[object, ...]:
-        return self.shapes[row].tolist(), self.data[self.starts[row] : self.starts[row + 1]].tobytes()
+    def content(self, row: int, is_array: bool) -> tuple[object, ...]:
+        shape = self.shapes[row].tolist()  # that of text has another form in a read that has nulls
+        return shape if is_array else shape == [0, 0], self.data[self.starts[row] : self.starts[row + 1]].tobytes()
+
+    def nulls(self) -> Ints:
+        """The rows that have none, if this is text or bytes."""
+        return np.flatnonzero(self.shapes[:, 0] == 0) if self.shapes.shape[1] == 2 else np.empty(0, np.int64)
 
 
 class _Rows(NamedTuple):
@@ -46,10 +52,10 @@ class _Rows(NamedTuple):
     columns: list[_Values]  # none if every row is bad
     bad: dict[int, str]
 
-    def content(self, row: int, column: int) -> object:
+    def content(self, row: int, column: int, is_array: bool) -> object:
         if row in self.bad:
             return None
-        return self.columns[column].content(row - sum(other < row for other in self.bad))
+        return self.columns[column].content(row - sum(other < row for other in self.bad), is_array)
 
 
 class ReadSize:
@@ -104,7 +110,8 @@ class Computation:
         for (row, place), (number, field) in itertools.product(
             enumerate(places.tolist()), enumerate(self._request.fields)
         ):
-            if again.content(row, number) != first.content(place, number):
+            is_array = field.kind == Field.ARRAY
+            if again.content(row, number, is_array) != first.content(place, number, is_array):
                 raise ValueError(
                     f"derive: {field.name!r} of sample {self._ids[0][place]} differs between two runs, so the stages "
                     "are random or keep a state, and one draw would be stored for every epoch; derive what is the "
@@ -165,14 +172,17 @@ class _StoredField:
         if field.kind == Field.ARRAY and len(found := found | {(field.dtype, len(field.shape))}) > 1:
             kinds = " and as ".join(f"{dtype} in {count} dimensions" for dtype, count in sorted(found))
             raise ValueError(f"derive: {field.name!r} comes as {kinds}; make them alike, as with ToDtype")
-        stored = 0
-        for before, row in enumerate([*rows.bad, rows.size]):
+        causes = dict(rows.bad)
+        if field.kind != Field.ARRAY and len(nulls := values.nulls()):
+            causes |= dict.fromkeys(np.delete(np.arange(rows.size), list(rows.bad))[nulls].tolist(), NULL)
+        stored = before = 0
+        for row in [*sorted(causes), rows.size]:
             end, starts = row - before, values.starts
             shapes = values.shapes[stored:end] if field.kind == Field.ARRAY else None
             writer.store(values.data[starts[stored] : starts[end]].data, np.diff(starts[stored : end + 1]), shapes)
-            stored = end
-            if row in rows.bad:
-                writer.bad(rows.bad[row])
+            stored, before = end + (row not in rows.bad), before + (row in rows.bad)
+            if row in causes:
+                writer.bad(causes[row])
 
     def close(self) -> None:
         """If no row was good and not even the number of dimensions is known, the piece goes without the field."""
@@ -190,5 +200,5 @@ class _StoredField:
         name, kind, block = self._expected.name, self._expected.kind, values.block
         if kind == Field.ARRAY:
             return Field(name=name, dtype=block.dtype, shape=[-1] * len(block.shape), channels_last=block.channels_last)
-        first = values.data[: values.starts[1]].tobytes()
+        first = values.data[: values.starts[(values.starts > 0).argmax()]].tobytes()
         return Field(name=name, kind=Field.IMAGE if kind == Field.BYTES and is_image(first) else kind)

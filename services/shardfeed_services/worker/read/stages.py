@@ -33,8 +33,9 @@ _SLICE_BYTES = 64 << 20
 class Made:
     """One field of a request's rows, as a stage has left it: arrays by row, or the pieces that a function gave."""
 
-    def __init__(self, channels_last: bool) -> None:
-        self.channels_last = channels_last
+    def __init__(self, schema: Schema) -> None:
+        self.channels_last = schema.layout is Arrangement.HWC
+        self._is_string = schema.kind in (Field.TEXT, Field.BYTES)
         self.arrays: dict[int, Array] = {}
         self.pieces: list[tuple[Ints, Packed]] = []
 
@@ -50,9 +51,11 @@ class Made:
 
     def located(self, name: str, rows: Ints) -> LocatedRows:
         """These rows, which are in rising order."""
-        if self.arrays:
-            arrays = self.by_row()
-            return LocatedRows.of_arrays(name, [arrays[row] for row in rows.tolist()], self.channels_last)
+        if self.arrays or len({packed.shapes.shape[1] for _, packed in self.pieces}) > 1:
+            arrays = list(map(self.by_row().__getitem__, rows.tolist()))
+            if self._is_string and any(array.ndim == 2 for array in arrays):  # as where there are nulls
+                arrays = list(map(np.atleast_2d, arrays))
+            return LocatedRows.of_arrays(name, arrays, self.channels_last)
         self.pieces.sort(key=lambda piece: piece[0][0])  # each is a stretch of the rows
         having = np.concatenate([some for some, _ in self.pieces])
         located = LocatedRows.of_packed([packed for _, packed in self.pieces], self.channels_last)
@@ -192,7 +195,7 @@ class _Run:
         made: dict[str, Made] = {}
         size = 0
         for stage in stages:
-            results = [Made(schema.layout is Arrangement.HWC) for schema in stage.makes]
+            results = [Made(schema) for schema in stage.makes]
             origin = self._sources[stage.origin].values
             try:
                 if isinstance(stage.work, Pipeline | ImageListPipeline):

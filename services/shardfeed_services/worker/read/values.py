@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
@@ -27,6 +28,7 @@ from shardfeed_services.worker.storage.addresses import address_of
 from shardfeed_services.worker.storage.base import File
 from shardfeed_services.worker.storage.files import storage_of
 from shardfeed_services.worker.storage.sigbus import Mapping
+from shardfeed_services.worker.transforms.plugins.functions import RAISED
 
 # A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
 _HEADER_BYTES = 4096
@@ -219,7 +221,9 @@ class StoredValues:
         if row in self._access.bad:
             return
         verdict = "could not be read" if fault == BadSample.STORAGE else f"has a bad {self._field.name!r}"
-        message = f"{self.describe(row)} {verdict}: {cause}"
+        message = f"{self.describe(row)} {'is bad' if RAISED in cause else verdict}: {cause}"
+        if fault == BadSample.INDEXED and re.match(r"sample \d+ \(key ", cause):  # as derive stored it
+            message = cause
         self._access.bad[row] = BadSample(
             row=row, message=message.encode(errors="backslashreplace").decode(), fault=fault
         )

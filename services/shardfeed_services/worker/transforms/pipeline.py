@@ -22,7 +22,7 @@ from shardfeed_services.runtime.resources import shortage
 from shardfeed_services.worker.transforms.cache import ImageCache, Key
 from shardfeed_services.worker.transforms.image.decode import decode_index, decode_rgb
 from shardfeed_services.worker.transforms.image.pixels import contiguous
-from shardfeed_services.worker.transforms.plugins.functions import Functions
+from shardfeed_services.worker.transforms.plugins.functions import Functions, Unloadable
 from shardfeed_services.worker.transforms.plugins.registry import Plugins
 from shardfeed_services.worker.transforms.pool import FairPool, Pace
 from shardfeed_services.worker.transforms.stages import build_legs
@@ -64,6 +64,8 @@ class Fatal(Exception):
         """The error to raise, given the words for the row's sample."""
         if isinstance(self._error, Shown):
             return self._error
+        if isinstance(self._error, Unloadable):
+            return ValueError(str(self._error))
         if isinstance(self._error, ChildProcessError):
             return ShardfeedError(f"{self._error} on {sample}; see the worker's log")
         return type(self._error)(f"{sample}: {self._error}")

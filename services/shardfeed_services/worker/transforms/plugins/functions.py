@@ -22,9 +22,16 @@ from shardfeed.v1.transform_pb2 import Code, Function
 from shardfeed_services.worker.transforms.plugins.processes import Ended, PluginProcess, PluginProcesses, Unfit
 from shardfeed_services.worker.transforms.plugins.shared_arrays import Packed
 
+RAISED = " raised an exception:\n"
+"""In the cause of a bad sample, between a function's name and its traceback."""
 _RUNNER = f"{__package__}.runner:answer"
 _KEPT_BYTES = 4 * MAX_CODE_BYTES
 _KEPT_SECONDS = 1800.0
+_PLUGIN = "install the function on it and call that with Plugin"
+
+
+class Unloadable(ValueError):
+    """The function cannot be rebuilt on this worker, whatever the sample."""
 
 
 class Functions:
@@ -36,12 +43,9 @@ class Functions:
         self._kept: dict[str, tuple[bytes, float]] = {}  # with the time of its last use, oldest first
         self._lock = threading.Lock()
 
-    def check_allowed(self) -> None:
+    def check_allowed(self, instead: str = "") -> None:
         if not self._allowed:
-            raise AccessError(
-                "this worker does not run code that is sent to it; start it with --allow-code, "
-                "or install the function on it and call that with Plugin"
-            )
+            raise AccessError(f"this worker does not run code that is sent to it; start it with --allow-code{instead}")
 
     def put(self, pieces: Iterable[bytes]) -> str:
         """Keeps a serialized Code, and gives its digest."""
@@ -99,7 +103,8 @@ class FunctionCall:
     """A function as one stage calls it: with a dict of these fields if `is_map`, or else with one argument each."""
 
     def __init__(self, function: Function, given: Sequence[Schema], functions: Functions, is_map: bool) -> None:
-        functions.check_allowed()
+        instead = "register the data's files" if function.HasField("items") else _PLUGIN
+        functions.check_allowed(f", or {instead}")
         self._functions, self._is_map = functions, is_map
         self._name, self._digest = function.name, function.digest
         self._message = function.SerializeToString()
@@ -139,7 +144,7 @@ class FunctionCall:
             case "stale" if used:
                 raise Unfit
             case "stale" | "refused":
-                return Returned([], [], {rows[0]: ValueError(f"{self._name} {rest[0]}")})
+                return Returned([], [], {rows[0]: Unloadable(f"{self._name} {rest[0]}")})
             case "shown":
                 return Returned([], [], {rows[0]: Shown([ParseDict(field, Field()) for field in rest[0]])})
             case "disturbed":
@@ -153,4 +158,4 @@ class FunctionCall:
         return Returned(good, outputs, failures)
 
     def _raised(self, traceback: str) -> str:
-        return f"{self._name} raised an exception:\n{traceback}"
+        return f"{self._name}{RAISED}{traceback}"

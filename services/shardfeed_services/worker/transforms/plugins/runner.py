@@ -264,7 +264,14 @@ class _Handful:
         if not collectors:
             if not made or not all(isinstance(name, str) and name for name in made):
                 raise Differs(f"returned the keys {list(made)}, expected the name of at least one field")
-            raise _Ended("shown", [MessageToDict(describe(*item)) for item in made.items()])
+            kinds = {name: kind for name, kind, _ in self._inputs if kind in (Field.TEXT, Field.BYTES)}
+            shown = [
+                Field(name=name, kind=Field.Kind.Name(kinds[name]))
+                if value is None and name in kinds
+                else describe(name, value)
+                for name, value in made.items()
+            ]
+            raise _Ended("shown", list(map(MessageToDict, shown)))
         for collector in collectors:
             if len(made) != len(collectors) or collector.name not in made:
                 raise Differs(

@@ -82,13 +82,22 @@ def _plain(name: str, value: Any) -> tuple[Field.Kind, Array]:
     try:
         array = leaves.to_array(value)
     except (TypeError, ValueError) as error:
-        raise Differs(f"returned a {type(value).__name__} as {name!r}, which is no NumPy array: {error}") from None
+        what = f"returned a {type(value).__name__} as {name!r}, which is no NumPy array"
+        raise Differs(f"{what}: {error}{_about_crops(value)}") from None
     if array.dtype.kind not in "biuf":
         raise Differs(
             f"returned a {type(value).__name__} as {name!r}, "
             "expected a PIL image, a tensor, an array or a list of numbers, a number, text or bytes"
+            + _about_crops(value)
         )
     return Field.ARRAY, array
+
+
+def _about_crops(value: Any) -> str:
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    if getattr(first, "ndim", 0) < 2 and not (leaves.kind_of(first) or "").startswith(leaves.PIL):
+        return ""
+    return ". For several crops, return one and give T.On copies=, in a stage with to= for each size"
 
 
 class Collector:
@@ -110,6 +119,7 @@ class Collector:
         self._pieces: list[bytes] = []
         self._shapes: list[tuple[int, ...]] = []
         self._block: Array | None = None
+        self._has_nulls = False
 
     def add(self, value: Any) -> None:
         if type(value) in self._numbers and -_INT64 <= value < _INT64:
@@ -124,6 +134,10 @@ class Collector:
         if not (
             type(value) is np.ndarray and value.dtype is self._dtype and value.ndim == self._ndim and self._is_array
         ):
+            if value is None and self._field.kind in (Field.TEXT, Field.BYTES):
+                self._has_nulls = True
+                self._shapes.append(_NULL)
+                return
             value = self._conformed(value)
         if self._tail:
             self._tail.append(value)
@@ -164,7 +178,9 @@ class Collector:
         if self._block is not None:
             return shared.put(self._block.reshape(-1)), shared.put(np.array([self._block.shape[1:]], np.int64))
         shapes = self._shapes[:1] if len(set(self._shapes)) == 1 else self._shapes
-        table = np.array(shapes, np.int64).reshape(len(shapes), self._ndim)
+        if self._has_nulls:  # each row is then a list of one string, or of none
+            shapes = [shape if shape == _NULL else (1, *shape) for shape in shapes]
+        table = np.array(shapes, np.int64).reshape(len(shapes), self._ndim + self._has_nulls)
         return self._ticket() if self._tail else shared.put_bytes(self._pieces, self._dtype), shared.put(table)
 
     def _ticket(self) -> Ticket:
