@@ -2,7 +2,8 @@
 
 Both take a table of documents that they have already opened, and store a new column on disk. cheap: the number of
 words, a few microseconds a document. dear: an id for each pair of neighbouring words, a hundred times that.
-`datasets.map` drops the old columns, so that it writes no more than `derive` does. No round reuses another's work.
+`datasets.map` forks its processes, and drops the old columns, so that it writes no more than `derive` does. No round
+reuses another's work.
 """
 
 import itertools
@@ -51,7 +52,9 @@ def documents(count: int, words: int, data: Path) -> Path:
 
 def compare(name: str, feed: shardfeed.Feed, options) -> list[dict]:
     import datasets
+    import multiprocess
 
+    multiprocess.set_start_method("fork", force=True)
     datasets.disable_progress_bars()
     function, count, words = WORKLOADS[name]
     path = documents(count := max(8, int(count * options.scale)), words, options.data)

@@ -1,8 +1,8 @@
 """`feed.from_dataset` beside the DataLoader at its best worker count, on the same object.
 
 heavy: JPEG files through timm's training recipe. light: a row of an array and a label, a few microseconds an item.
-light-random: the same with noise from torch's generator. The DataLoader has persistent workers, and only its worker
-processes are the peer: `torch-inline`, which loads in the trainer's own process, is listed for scale.
+light-random: the same with noise from torch's generator. The DataLoader has forked, persistent workers, and only its
+worker processes are the peer: `torch-inline`, which loads in the trainer's own process, is listed for scale.
 """
 
 import functools
@@ -64,6 +64,11 @@ def make(name: str, count: int, data: Path) -> torch.utils.data.Dataset:
     return Photos(files.once(data / f"photos-{count}", write)) if name == "heavy" else Rows(count, name != "light")
 
 
+def peer(dataset: torch.utils.data.Dataset, batch_size: int, workers: int) -> DataLoader:
+    processes = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+    return DataLoader(dataset, batch_size, shuffle=True, num_workers=workers, **processes)
+
+
 def endless(loader: Iterable) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
     while True:
         for values, labels in loader:
@@ -116,8 +121,7 @@ def compare(name: str, feed: shardfeed.Feed, options) -> list[dict]:
         loaders = {("shardfeed", ""): ours.map(lambda batch: (batch["0"], batch["1"]))}
         counts = {command.CPUS, command.CPUS + 1} if name == "heavy" else {0, max(1, command.CPUS // 2), command.CPUS}
         for workers in sorted(counts):
-            loader = DataLoader(dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
-            loaders["torch" if workers else "torch-inline", f"workers={workers}"] = loader
+            loaders["torch" if workers else "torch-inline", f"workers={workers}"] = peer(dataset, batch_size, workers)
         streams = {key: endless(loader) for key, loader in loaders.items()}
         results = {key: race.Result(key[1]) for key in streams}
         for batches in streams.values():
@@ -136,7 +140,7 @@ def pauses(feed: shardfeed.Feed, options) -> Iterator[Figure]:
     dataset = make("heavy", max(4, int(WORKLOADS["heavy"][1] * options.scale)), options.data)
     dataset = torch.utils.data.Subset(dataset, range(min(len(dataset), 16)))
     with feed.from_dataset(dataset).loader(2, framework="torch") as ours:
-        theirs = DataLoader(dataset, 2, shuffle=True, num_workers=command.CPUS, persistent_workers=True)
+        theirs = peer(dataset, 2, command.CPUS)
         for name, loader, at_most in (("shardfeed", ours, 5.0), ("torch", theirs, np.inf)):
             waits = []
             for _ in range(2 + options.rounds):
