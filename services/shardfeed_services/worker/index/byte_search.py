@@ -47,6 +47,30 @@ def _copy_lanes(_: Any, data: Any, at: Any, copy: Any, to: Any) -> Any:
     return numba.void(data, numba.int64, copy, numba.int64), generate
 
 
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, address: Any) -> Any:
+    """Starts to load a line into the processor's cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
+        return context.get_dummy_value()
+
+    return numba.void(numba.intp), generate
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def pointer_to(_: Any, address: Any) -> Any:
+    """The bytes at an address, as `numba.carray` takes them."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(numba.uint8)(numba.intp), generate
+
+
 @step
 def find(data: Any, at: int, end: int, one: int, other: int, below: int) -> int:
     """The first place from `at` whose byte is `one`, `other` or less than `below`; or else `end`."""

@@ -7,8 +7,10 @@ from typing import Any
 import numba
 import numpy as np
 
+from shardfeed.arrays import Array, Ints
 from shardfeed.v1.dataset_pb2 import Field
-from shardfeed_services.worker.index.byte_search import copy_until, step
+from shardfeed_services.worker.index.byte_search import copy_until, pointer_to, prefetch, step
+from shardfeed_services.worker.storage.addresses import address_of
 
 PLAIN, JSON, CSV = range(3)
 """How a value is escaped. With CSV, one that holds quotes may start with its opening quote, and then has them twice."""
@@ -16,6 +18,7 @@ PLAIN, JSON, CSV = range(3)
 _BACKSLASH, _U, _QUOTE = b'\\u"'
 _MEANINGS = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 _REPLACEMENT = 0xFFFD
+_AHEAD, _AHEAD_BYTES, _LINE = 2, 2048, 64
 
 
 def escapes_of(field: Field) -> int:
@@ -31,19 +34,29 @@ def _hex(data: Any, at: int) -> int:
     return code & 0xFFFF
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def unescape(data: Any, starts: Any, ends: Any, escapes: Any) -> Any:
-    """These stretches of `data` end to end, and their bounds. `escapes` has a byte for each.
+def unescape(data: Array, starts: Ints, ends: Ints, escapes: Array) -> tuple[Array, Ints]:
+    """These stretches of the contiguous `data` end to end, and their bounds. `escapes` has a byte for each."""
+    text, bounds = unescape_at(address_of(data) + starts, ends - starts, escapes)
+    return text, bounds
 
-    Half of a surrogate pair becomes U+FFFD. Any bytes are safe: no stretch grows, and none is read past its end.
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def unescape_at(addresses: Any, sizes: Any, escapes: Any) -> Any:
+    """`unescape`, for stretches anywhere in memory, which the caller keeps mapped.
+
+    Half of a surrogate pair becomes U+FFFD. Any bytes are safe, even if they change meanwhile: no stretch grows, and
+    none is read past its end.
     """
     total = 0
-    for row in range(len(starts)):
-        total += ends[row] - starts[row]
-    text, bounds = np.empty(total, np.uint8), np.empty(len(starts) + 1, np.int64)
+    for row in range(len(sizes)):
+        total += sizes[row]
+    text, bounds = np.empty(total, np.uint8), np.empty(len(sizes) + 1, np.int64)
     size = bounds[0] = 0
-    for row in range(len(starts)):
-        at, end = starts[row], ends[row]
+    for row in range(len(sizes)):
+        if row + _AHEAD < len(sizes):
+            for line in range(0, min(sizes[row + _AHEAD], _AHEAD_BYTES), _LINE):
+                prefetch(addresses[row + _AHEAD] + line)
+        data, at, end = numba.carray(pointer_to(addresses[row]), sizes[row]), 0, sizes[row]
         is_json, doubled = escapes[row] == JSON, int(escapes[row] == CSV and at < end and data[at] == _QUOTE)
         at += doubled
         while at < end:

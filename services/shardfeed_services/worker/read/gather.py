@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from shardfeed.arrays import Array
+from shardfeed_services.worker.index.byte_search import prefetch
 
 _memcpy = numba.types.ExternalFunction("memcpy", numba.intp(numba.intp, numba.intp, numba.intp))
 _memset = numba.types.ExternalFunction("memset", numba.intp(numba.intp, numba.int32, numba.intp))
@@ -27,18 +28,6 @@ _INTS = numba.types.Array(numba.int64, 1, "A", readonly=True)
 def pattern_of(value: Array) -> Array | None:
     """What `gather` pads with: None for zeros."""
     return np.full(_PATTERN_BYTES // value.itemsize, value) if value.tobytes().strip(b"\0") else None
-
-
-@numba.extending.intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
-        return context.get_dummy_value()
-
-    return numba.void(numba.intp), generate
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]
@@ -70,7 +59,7 @@ def _stream(target: int, source: int, size: int) -> None:
     tail = head + (size - head) // _LINE * _LINE
     _memcpy(target, source, head)
     for at in range(head, tail, _LINE):
-        _prefetch(source + at + _AHEAD_BYTES)
+        prefetch(source + at + _AHEAD_BYTES)
         _stream_line(target + at, source + at)
     _memcpy(target + tail, source + tail, size - tail)
 
@@ -100,7 +89,7 @@ def gather(
         if row + _AHEAD < len(sources):
             # Short rows at random places cost a wait for memory each, unless several are on their way at once.
             for line in range(0, min(sizes[row + _AHEAD], _AHEAD_BYTES), _LINE):
-                _prefetch(sources[row + _AHEAD] + line)
+                prefetch(sources[row + _AHEAD] + line)
         values = end - sizes[row] if left else start
         begin, stop = max(values, low), min(values + sizes[row], high)
         if stop - begin >= _STREAMED_ROW_BYTES and high - low >= _STREAMED_BYTES:

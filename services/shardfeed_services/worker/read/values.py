@@ -18,7 +18,7 @@ from shardfeed.schema.nulls import gives_nulls, with_advice
 from shardfeed.v1.dataset_pb2 import Field
 from shardfeed.v1.worker_pb2 import BadSample
 from shardfeed_services.runtime.os_errors import may_pass
-from shardfeed_services.worker.index.escapes import unescape
+from shardfeed_services.worker.index.escapes import unescape, unescape_at
 from shardfeed_services.worker.index.guard import FileGuard, Uncompared
 from shardfeed_services.worker.index.reader import Index
 from shardfeed_services.worker.read.gather import gather
@@ -32,7 +32,7 @@ from shardfeed_services.worker.transforms.plugins.functions import RAISED
 
 # A file that holds one value and no more than this is that sample: it is not mapped, and losing it is a bad sample.
 _HEADER_BYTES = 4096
-# At a time: it stays in the processor's cache, and its memory is reused rather than taken from the kernel.
+# At a time, so that its memory is reused rather than taken from the kernel.
 _UNESCAPED_BYTES = 1 << 20
 
 
@@ -172,9 +172,9 @@ class StoredValues:
         sizes, shapes = self._sizes, self._shapes
         if self._escapes is not None:
             sizes, texts = np.where(addresses > 0, sizes, 0), []
-            self._access.reserve(kept * (int(sizes.sum()) + max(int(sizes.max()), _UNESCAPED_BYTES)))
+            self._access.reserve(kept * int(sizes.sum()))
             for part in _stretches(sizes, _UNESCAPED_BYTES):
-                text, bounds = _unescaped(addresses[part], sizes[part], self._escapes[part])
+                text, bounds = unescape_at(addresses[part], sizes[part], self._escapes[part])
                 addresses[part], sizes[part] = address_of(text) + bounds[:-1], np.diff(bounds)
                 texts.append(text)
             shapes, loaded = sizes[:, None], texts
@@ -205,7 +205,7 @@ class StoredValues:
             self._note_unread(row, error)
             raise DataError(str(error)) from None
         if self._escapes is not None and self._escapes[row]:
-            return _unescaped(np.array([address_of(data)]), np.array([len(data)]), self._escapes[[row]])[0]
+            return unescape(data, np.array([0]), np.array([len(data)]), self._escapes[[row]])[0]
         if self._stored_dtypes is not None:
             data = data.view(self._stored_dtypes[row]).astype(self._dtype)
         return data.view(self._dtype).reshape(self._shapes[row if len(self._shapes) > 1 else 0])
@@ -314,16 +314,6 @@ def _stretches(sizes: Ints, size: int) -> Iterator[slice]:
     """Cuts rows into stretches of about this size."""
     cuts = np.flatnonzero(np.diff(sizes.cumsum() // size)) + 1
     return starmap(slice, pairwise([0, *cuts.tolist(), len(sizes)]))
-
-
-def _unescaped(addresses: Ints, sizes: Ints, escapes: Array) -> tuple[Array, Ints]:
-    """These rows end to end as plain UTF-8, and their bounds."""
-    ends = sizes.cumsum()
-    raw = np.empty(ends[-1], np.uint8)
-    gather(addresses, sizes, ends, False, 0, 0, 0, len(raw), address_of(raw))
-    raw.flags.writeable = False  # as in a scan, so that numba compiles it once
-    text, bounds = unescape(raw, ends - sizes, ends, escapes)
-    return text, bounds
 
 
 def _absence(folder: str) -> OSError | None:
