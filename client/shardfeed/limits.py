@@ -16,3 +16,6 @@ MAX_READ_WITNESSES = 256
 # A trainer that waits for less of its time than this would gain little from faster data.
 WAITING_SHARE = 0.05
 BOTTLENECKS = ("trainer", "disk", "decoding", "network", "workers")
+
+IN_WORKER = "SHARDFEED_IN_WORKER"
+"""The environment variable that is set in a worker, and so in the processes that run users' code for it."""

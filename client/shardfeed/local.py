@@ -31,6 +31,7 @@ from shardfeed.errors import ShardfeedError, UnavailableError
 from shardfeed.feed import Feed
 from shardfeed.job.affinity import launch_cpus
 from shardfeed.job.ranks import launch_id
+from shardfeed.limits import IN_WORKER
 
 MAX_WORKERS = 256
 _START_SECONDS = 150.0  # longer than the supervisor waits, since it knows the cause
@@ -61,6 +62,11 @@ def local(
         raise ShardfeedError(
             "local() needs Shardfeed's services, but only its client is installed; use connect() to reach a running "
             "cluster, or run this in Shardfeed's repository: pip uninstall shardfeed-client && pip install ."
+        )
+    if IN_WORKER in os.environ:  # each cluster would import that code in its turn, without end
+        raise ShardfeedError(
+            "local() was called inside a worker, by a module that a function or plugin comes from; "
+            'put the call under `if __name__ == "__main__":`'
         )
     if isinstance(workers, bool) or not isinstance(workers, int):
         raise TypeError(f"workers is {workers!r}, but must be a number of workers; give paths to `register`")

@@ -2,6 +2,7 @@
 
 import pytest
 
+import shardfeed
 from shardfeed import transforms as T
 from shardfeed.errors import AccessError, DataError
 from shardfeed.v1.transform_pb2 import Function
@@ -39,6 +40,11 @@ def test_code_that_cannot_be_rebuilt_blames_no_sample(feed, corpus):
 
     with pytest.raises(ValueError, match=r"^Broken cannot be unpickled"):
         feed.register(corpus.table(n=[1])).loader(1, transform={"n": Broken()})
+
+
+def test_code_on_a_worker_cannot_start_clusters_of_its_own(feed, corpus):
+    with pytest.raises(DataError, match=r"local\(\) was called inside a worker"):
+        feed.register(corpus.table(n=[1])).loader(1, transform={"n": lambda _: shardfeed.local()})
 
 
 def test_a_list_of_crops_points_to_copies(feed, corpus):

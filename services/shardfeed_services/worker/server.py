@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import resource
 import threading
@@ -14,6 +15,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from shardfeed.cluster.client import Cluster
+from shardfeed.limits import IN_WORKER
 from shardfeed.v1 import worker_pb2
 from shardfeed.v1.catalog_pb2_grpc import add_CatalogServicer_to_server
 from shardfeed_services.runtime import security
@@ -46,6 +48,7 @@ def run_worker(settings: WorkerSettings, ready: Callable[[str], None], stop: thr
     """Serves until `stop` is set, then drains. `ready` is given the address of its gRPC port."""
     with suppress(ValueError):  # macOS has a hard limit that cannot be reached
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    os.environ[IN_WORKER] = "1"
     survive_bus_errors()
     allocator = Allocator()
     with ExitStack() as stack:
