@@ -307,3 +307,10 @@ def test_a_batch_of_tuples_unpacks_into_its_values_and_is_still_a_mapping(adopt)
     assert list(batch) == list(dict(batch)) == [name for name, _ in batch.items()] == ["0", "1"]
     with pytest.raises(TypeError, match=r"'1\.id'.*collate_fn"):
         _image, _target = epoch(adopt(lambda i: (i, {"id": i}), name="nested"))[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="shared memory needs Linux")
+def test_items_come_through_shared_memory_although_the_workers_first_lacked_the_code(adopt):
+    with adopt(lambda index: 41 * index, 64).loader(1) as loader:
+        assert len(list(loader)) == 64
+        assert (bool(loader.stats().shared_bytes), loader.stats().streamed_bytes) == (True, 0)

@@ -278,7 +278,8 @@ class Reader:
         seconds = max(0.0, time.monotonic() - call.started - call.held_up)
         if slot := slot_of(call.buffer):
             slot.answered()
-            call.peer.shares_memory = reply.slot_open
+            if reply.blocks:  # a worker that asks for code or shows a function's fields has not tried the slot
+                call.peer.shares_memory = reply.slot_open
             if call.buffer is not None and streamed < reply.size:
                 data = call.buffer[: reply.size]
         if reply.blocks:
