@@ -31,7 +31,7 @@ def test_only_a_platform_with_no_wheel_falls_back(machine, outcome):
         pytest.skip("every Mac has a wheel")
     script = (
         f"import platform, sys; platform.machine = lambda: {machine!r}; sys.modules['cykooz_resizer'] = None\n"
-        "from shardfeed_services.worker.transforms import resizer; print(resizer.LIBRARY)"
+        "from shardfeed_services.worker.transforms.image import resizer; print(resizer.LIBRARY)"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (ran.stdout + ran.stderr).splitlines()[-1].startswith(outcome)

@@ -68,7 +68,8 @@ class BatchRecipe:
             raise ValueError(f"timeout is {options.timeout!r}; expected a number of seconds above 0 and below 10^9")
         self.timeout = float(options.timeout)
         choice("transport", options.transport, ("auto", "grpc"))
-        self._cluster = cluster
+        # Not a method: the stages keep it, and a cycle would wait for the garbage collector.
+        self._fetcher_of = functools.partial(Fetcher, cluster, view, shared=False, timeout=self.timeout)
         stored = self._stored_columns()
         sample = Sample(view.fields, stored.values())
         self._stages = stages = CompiledStages(
@@ -114,9 +115,6 @@ class BatchRecipe:
     def fetcher(self, cluster: Cluster, place: tuple[int, int] = (0, 1)) -> Fetcher:
         shared = self._options.transport == "auto"
         return Fetcher(cluster, self._view, self.spec, place=place, shared=shared, timeout=self.timeout)
-
-    def _fetcher_of(self, spec: BatchSpec) -> Fetcher:
-        return Fetcher(self._cluster, self._view, spec, shared=False, timeout=self.timeout)
 
     def _stored_columns(self) -> dict[str, Column]:
         """Each of the view's fields, in the form that `decode` asks for."""
