@@ -25,7 +25,7 @@ test: $(VENV)/.installed-test ## Lint, check types and layers, and run the tests
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
-	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -n 3 $(ARGS)
+	PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 test-dependencies: $(VENV)/.installed-test ## Resolve wheels for each platform; run the main job at the lowest versions.
 	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHON="$(PYTHON)" scripts/dependencies $(ARGS)

@@ -55,7 +55,10 @@ def main() -> int:
     parser.add_argument("--json", type=Path, help="also write every round's seconds to this file")
     arguments = parser.parse_args()
     waits, moments = {}, random.Random(0)
-    with tempfile.TemporaryDirectory() as name, ProcessCluster(Path(name, "cluster"), [Path(name)]) as cluster:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ProcessCluster(Path(name, "cluster"), [Path(name)], fresh=True) as cluster,
+    ):
         np.save(path := Path(name, "rows.npy"), np.random.default_rng(0).integers(0, 256, (20_000, 3072), np.uint8))
         with cluster.start(workers=2).connect() as feed:
             feed.register(path, "rows")

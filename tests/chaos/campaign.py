@@ -36,7 +36,7 @@ def run(folder: Path, seconds: float, seed: int) -> int:
     (folder / "data").mkdir()
     with ExitStack() as stack:
         network = Network(stack)
-        cluster = stack.enter_context(ProcessCluster(folder / "cluster", [folder / "data"]))
+        cluster = stack.enter_context(ProcessCluster(folder / "cluster", [folder / "data"], fresh=True))
         hosts = {name: network.add_host(name) for name in _names("worker", WORKERS) + _names("rank", RANKS)}
         cluster.add_redis()
         for _ in range(2):

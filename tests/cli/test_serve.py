@@ -118,7 +118,7 @@ def test_a_server_refuses_to_start_unsafely(launch, arguments, environment, advi
 
 
 def test_separate_services_keep_their_ports_over_a_restart_and_end_on_sigterm(tmp_path, numbers):
-    with ProcessCluster(tmp_path / "cluster", [numbers.parent]) as cluster:
+    with ProcessCluster(tmp_path / "cluster", [numbers.parent], fresh=True) as cluster:
         cluster.start()
         (coordinator,), (worker,) = cluster.coordinators, cluster.workers
         for process in (coordinator, worker):

@@ -21,7 +21,7 @@ def test_over_tls_batches_are_the_same_through_a_failover_and_no_other_authority
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
     authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
     flags = ["--tls-cert", pem, "--tls-key", pem, "--tls-ca", ca]
-    with ProcessCluster(tmp_path / "cluster", rig.roots) as cluster:
+    with ProcessCluster(tmp_path / "cluster", rig.roots, fresh=True) as cluster:
         cluster.add_redis()
         servers = [cluster.add_coordinator(*flags, wait=False)]
         servers += [cluster.add_worker(*flags, wait=False) for _ in range(2)]

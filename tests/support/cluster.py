@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import shardfeed
+from tests.support.forked import Forked
 from tests.support.redis_servers import external_server
 
 SHARDFEED = [sys.executable, "-m", "shardfeed_services"]
@@ -80,7 +81,9 @@ class Process:
         ready_text: str,
         address: str = "",
         http_address: str = "",
+        forks: bool = False,
     ) -> None:
+        self._forks = forks
         self.name = name
         self.command = [str(word) for word in command]
         self.environment = dict(environment)
@@ -107,9 +110,11 @@ class Process:
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._log.open("ab") as log:
             self._log_start = log.tell()
-            self._process = subprocess.Popen(
-                self.command, env=self.environment, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            if self._forks:
+                self._process = Forked(self.command[len(SHARDFEED) :], self.environment, self.folder, self._log)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                self._process = subprocess.Popen(self.command, env=self.environment, cwd=self.folder, **streams)
         if wait:
             self.wait_ready()
 
@@ -150,9 +155,12 @@ class ProcessCluster:
 
     The `add_` methods take more `flags`, more `environment`, and a `prefix` such as `["ip", "netns", "exec", name]`
     with the `host` to listen on there. Workers have a home each, as if they were on different machines.
+
+    Services are forked where they can be, to save their imports. With `fresh`, each is a new interpreter.
     """
 
-    def __init__(self, folder: Path, roots: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, roots: Sequence[Path], fresh: bool = False) -> None:
+        self._fresh = fresh
         self.folder = folder
         self.roots = list(roots)
         self.token = secrets.token_hex(16)
@@ -274,4 +282,6 @@ class ProcessCluster:
         )
         command = [*prefix, *SHARDFEED, *arguments, "--host", host, "--port", port, "--http-port", http_port]
         settings |= environment or {}
-        return Process(name, command, settings, folder, "is listening on", f"{host}:{port}", f"{host}:{http_port}")
+        forks = not (self._fresh or prefix or "LD_PRELOAD" in settings)
+        addresses = f"{host}:{port}", f"{host}:{http_port}"
+        return Process(name, command, settings, folder, "is listening on", *addresses, forks)

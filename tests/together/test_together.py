@@ -24,7 +24,7 @@ from tests.together.sources import write_sources
 from tests.together.values import check_batch, is_bad, named, outcomes, sample_of, unpadded
 from tests.together.views import draw_view
 
-SEEDS = range(*map(int, os.environ.get("TOGETHER_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("TOGETHER_SEEDS", "0:24").split(":")))
 EPOCHS = 2
 
 

@@ -10,10 +10,12 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+from shardfeed.cluster import memfd
 from shardfeed.errors import BusyError
 from shardfeed_services.runtime.lifeline import spawn
 from shardfeed_services.worker.transforms.plugins import child
@@ -98,7 +100,7 @@ class PluginProcess:
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs, ExitStack() as on_failure:
-                self.shared = shared = SharedArrays()
+                self.shared = shared = SharedArrays(_nameless_file())
                 on_failure.callback(shared.close)
                 given = [theirs.fileno(), shared.fd]
                 command = [sys.executable, "-u", "-c", _START, *map(str, [*given, *sys.path])]
@@ -136,3 +138,10 @@ class PluginProcess:
                 stream.close()
         status = self._process.wait()
         return signal.Signals(-status).name if -status in set(signal.Signals) else f"exit status {status}"
+
+
+def _nameless_file() -> int:
+    if sys.platform == "linux":
+        return memfd.create("plugin-arrays")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 import mmap
 import os
-import sys
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from shardfeed.cluster import memfd
 
 type Ticket = tuple[tuple[int, ...], str, int]
 """An array's shape, dtype and offset."""
@@ -40,10 +36,10 @@ class Packed:
 
 
 class SharedArrays:
-    """It owns the descriptor `fd`, or else makes one. It grows as needed."""
+    """It owns the descriptor `fd`. It grows as needed."""
 
-    def __init__(self, fd: int | None = None) -> None:
-        self.fd = _nameless_file() if fd is None else fd
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
         self.end = 0
         self._memory: Any = b""
 
@@ -102,10 +98,3 @@ class SharedArrays:
     def close(self) -> None:
         self._memory = b""
         os.close(self.fd)
-
-
-def _nameless_file() -> int:
-    if sys.platform == "linux":
-        return memfd.create("plugin-arrays")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
