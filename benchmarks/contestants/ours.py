@@ -10,6 +10,7 @@ from shardfeed import transforms
 from shardfeed.dataset import Dataset
 from shardfeed.feed import Feed
 from shardfeed.loader.loader import Loader
+from shardfeed_services.runtime.settings import default_cache_bytes
 
 
 def register(feed: Feed, workload: Workload) -> Dataset:
@@ -26,11 +27,12 @@ def loader(data: Dataset, workload: Workload, **options: Any) -> Loader:
 
 def start(workload: Workload, stack: ExitStack, in_tokens: bool = False, cached: bool = False, **options: Any) -> Epoch:
     """With `cached`, a whole epoch has been read beforehand. Otherwise no sample has."""
-    feed = stack.enter_context(shardfeed.local())
+    # The entries' clusters run side by side, and would otherwise divide the cache that one has by default.
+    feed = stack.enter_context(shardfeed.local(cache_bytes=default_cache_bytes(1)))
     data = register(feed, workload)
     # A new worker loads its compiled code at its first read, which a running cluster has long since done.
     primer = workload if cached else workload.miniature
-    with loader(register(feed, primer), primer) as batches:
+    with loader(register(feed, primer), primer, epoch=0) as batches:
         for _ in batches:
             pass
     batches = stack.enter_context(loader(data, workload, **options))
