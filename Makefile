@@ -11,6 +11,8 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 
 # Through the environment, so that a path with spaces or quotes stays whole.
 export DATA
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-dependencies stubs test-gpu bench bench-gpu chaos
 

@@ -9,6 +9,11 @@ from tests.support.corpus import Corpus
 LAUNCHER_PREFIXES = ("SHARDFEED_", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_", "MASTER_")
 
 
+def pytest_collection_modifyitems(items):
+    """The tests of faults mostly wait, so they start first, while the others keep the cores busy."""
+    items.sort(key=lambda item: item.path.parent.name != "faults")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Tests never see the user's own state, cluster or launcher."""
