@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 import shardfeed
@@ -203,6 +204,7 @@ def test_reads_that_fail_leave_no_calls_behind(rig):
         grpc.channel_ready_future(connection.stub(worker.address, lambda channel: channel)).result(30)
         worker.freeze()
         try:
+            wait_until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED, "the worker to stop")
             fail(1)
             before = held()
             fail(100)
